@@ -1,0 +1,1 @@
+"""An experiment-tracked job scheduler for evaluating language models."""

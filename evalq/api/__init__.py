@@ -1,0 +1,1 @@
+"""The operations behind the command line. Only this package joins the layers."""

@@ -1,0 +1,51 @@
+"""Errors for users: each message names the cause and the next step."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterable
+
+
+class EvalqError(Exception):
+    """The root of every error that evalq expects and can explain."""
+
+
+class InputError(EvalqError):
+    """An option, a file or a model cannot be used as given."""
+
+
+class UnavailableError(EvalqError):
+    """Data cannot be had here and now. A suite goes on without it."""
+
+
+class ServiceError(EvalqError):
+    """The ledger, the broker or MLflow does not answer."""
+
+
+class ModelError(EvalqError):
+    """A model cannot be evaluated, and another try would not help."""
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
+    """Ask about the closest known word, or fall back on `otherwise`."""
+    by_folded = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(word.casefold(), by_folded, n=1)
+    return f'Did you mean "{by_folded[close[0]]}"?' if close else otherwise
+
+
+def redact(text: str) -> str:
+    """Hide passwords in URLs, and the values of environment variables that hold secrets."""
+    for name, value in os.environ.items():
+        if len(value) >= 8 and name.endswith(("TOKEN", "PASSWORD", "SECRET", "SECRET_KEY", "WEBHOOK")):
+            text = text.replace(value, "***")
+    return re.sub(r"(?<=://)([^\s/:@]*):\S*@|(?<=[?&])(password)=[^\s&]*", _masked, text)
+
+
+def _masked(found: re.Match[str]) -> str:
+    return "password=***" if found[2] else f"{found[1]}:***@"
+
+
+def describe(error: BaseException) -> str:
+    """One line about any error, safe to store and to print."""
+    text = " ".join(str(error).split())
+    return redact(text) if isinstance(error, EvalqError) else redact(f"{type(error).__name__}: {text}")[:400]

@@ -1,0 +1,1 @@
+"""What was found: scores, comparisons, reports and their form in MLflow."""

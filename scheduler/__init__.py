@@ -1,0 +1,1 @@
+"""What is to be done: jobs, the ledger, the broker and publishing."""

@@ -1,0 +1,65 @@
+"""What every benchmark offers, and what it becomes once it is frozen for a job."""
+
+import typing
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evalq.tasks.data.sources import Sources
+from evalq.tasks.packing import Blob, digest
+from evalq.tasks.protocols import DEFAULT_SEED, PROTOCOLS, Protocol
+
+
+@dataclass(frozen=True)
+class Options:
+    """All that decides which prompts a benchmark gives, but for k and the model."""
+
+    protocol: Protocol = PROTOCOLS["fast"]
+    seed: int = DEFAULT_SEED
+    limit: int | None = None
+    max_length: int | None = None
+    terminator: str | None = None
+    chat_template: bool = False
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Rendered instances with their demonstrations: with the definition, all that a worker needs."""
+
+    blob: Blob
+    size: int
+    label: str
+
+
+@dataclass(frozen=True)
+class Frozen:
+    k: int
+    definition: dict[str, Any]
+    """Its "shape" names the code that evaluates a shard, and its "metric" the headline score."""
+    shards: tuple[Shard, ...]
+    notes: tuple[str, ...] = ()
+    partial: bool = False
+    """The local copy is not the size of the published one, or tables are missing."""
+    missing: tuple[tuple[str, str], ...] = ()
+    """Tables that could not be had, each with the reason."""
+    rows: str = ""
+    """The digest of `Benchmark.texts`, by which a contamination check finds the jobs that it speaks of."""
+
+    @property
+    def hash(self) -> str:
+        return digest([self.definition, self.partial, [shard.blob.hash for shard in self.shards]])
+
+
+class Benchmark(typing.Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def about(self) -> str: ...
+
+    @property
+    def ks(self) -> tuple[int, ...]:
+        """The numbers of demonstrations that run by default. `(0,)` means that it takes none."""
+
+    def freeze(self, sources: Sources, ks: Sequence[int], options: Options) -> list[Frozen]:
+        """Read the data once and fix it for each k. Raises `UnavailableError` if it cannot be had."""

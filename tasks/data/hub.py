@@ -1,0 +1,64 @@
+"""Single files of Hugging Face data sets. The client resumes, retries, and locks its cache between processes."""
+
+import json
+from pathlib import Path
+
+from filelock import FileLock
+
+from evalq.errors import UnavailableError, describe
+from evalq.tasks.data.sources import OfflineError, Sources, written_whole
+from evalq.tasks.packing import digest
+
+
+def _reach_hub(sources: Sources) -> None:
+    from huggingface_hub import constants
+
+    if constants.HF_HUB_OFFLINE:
+        raise OfflineError("HF_HUB_OFFLINE forbids downloads")
+    sources.reach(constants.ENDPOINT)
+
+
+def _refusal(what: str, error: BaseException) -> UnavailableError:
+    cause: BaseException | None = error
+    while cause is not None and not hasattr(cause, "response"):
+        cause = cause.__cause__
+    status = getattr(getattr(cause, "response", None), "status_code", None)
+    reason = {404: "the hub has no such file (404)", 429: "the hub's rate limit was hit (429); try again later"}.get(
+        status or 0, f"the hub answered {status}" if status else describe(error)
+    )
+    return UnavailableError(f"{what} could not be downloaded: {reason}")
+
+
+def hub_file(sources: Sources, repository: str, file: str) -> Path:
+    """The local path of `file` in `repository`, written as `id@revision`."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    name, _, revision = repository.partition("@")
+    cached = try_to_load_from_cache(name, file, revision=revision, repo_type="dataset")
+    if isinstance(cached, str):
+        return Path(cached)
+    _reach_hub(sources)
+    sources.say(f"downloading {name}/{file}")
+    try:
+        return Path(hf_hub_download(name, file, repo_type="dataset", revision=revision, etag_timeout=sources.timeout))
+    except Exception as error:  # the client raises its own errors, its HTTP library's and OSError
+        raise _refusal(f"{name}/{file}", error) from error
+
+
+def hub_listing(sources: Sources, name: str) -> tuple[str, list[str]]:
+    """A data set as `id@commit`, and its files. The first answer is kept, which pins the commit for this home."""
+    from huggingface_hub import HfApi
+
+    path = sources.cache / "listings" / f"{digest(name)[:16]}.json"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            _reach_hub(sources)
+            try:
+                info = HfApi().dataset_info(name, timeout=sources.timeout)
+            except Exception as error:
+                raise _refusal(name, error) from error
+            with written_whole(path) as part:
+                part.write_text(json.dumps([info.sha, [file.rfilename for file in info.siblings or []]]))
+    commit, files = json.loads(path.read_text())
+    return f"{name}@{commit}", files

@@ -1,0 +1,51 @@
+"""Every metric, as a function of summed statistics. Shards then merge exactly, and one jackknife serves all."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalq.tasks.text import bleu
+
+Array = NDArray[np.float64]
+Kind = Literal["share", "perplexity", "bleu", "mean"]
+
+
+@dataclass(frozen=True)
+class Metric:
+    kind: Kind
+    needs: tuple[str, ...]
+    formula: Callable[..., Array]
+    """Takes one array per needed statistic, each with a row per sum, and gives a value per row.
+
+    A perplexity's formula gives its logarithm, the scale on which it is estimated and compared.
+    """
+
+    def __call__(self, sums: Mapping[str, Array]) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.formula(*(sums[name] for name in self.needs))
+
+
+def _mean(statistic: str, kind: Kind = "share") -> Metric:
+    return Metric(kind, (statistic, "weight"), np.divide)
+
+
+def _perplexity(unit: str) -> Metric:
+    return Metric("perplexity", ("logprob", unit), lambda logprob, units: -logprob / units)
+
+
+def _corpus(name: str) -> Metric:
+    return Metric("bleu", (name,), lambda sums: np.array([bleu.corpus_score(name, row) for row in sums.tolist()]))
+
+
+_SHARES = ("accuracy", "accuracy_normalized", "accuracy_last_token", "no_terminator", "no_label")
+_LM_EVAL_SHARES = ("acc", "acc_norm", "exact_match")
+METRICS: dict[str, Metric] = {
+    **{name: _mean(name) for name in _SHARES + _LM_EVAL_SHARES},
+    "perplexity": _perplexity("words"),
+    **{name: _corpus(name) for name in bleu.NAMES},
+    "gold_logprob": _mean("gold_logprob", "mean"),
+    "gold_token_perplexity": _perplexity("tokens"),
+}

@@ -1,0 +1,40 @@
+"""JSON values as stored: canonical, compressed and named by their content."""
+
+import hashlib
+import json
+import zlib
+from dataclasses import MISSING, dataclass, fields
+from typing import Any
+
+
+def canonical(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(canonical(value)).hexdigest()
+
+
+def pack(value: Any) -> bytes:
+    return zlib.compress(canonical(value), 3)
+
+
+def unpack(data: bytes) -> Any:
+    return json.loads(zlib.decompress(data))
+
+
+def set_fields(instance: Any) -> dict[str, Any]:
+    """A dataclass's fields less those at their default, so that a new field leaves old hashes as they are."""
+    values = ((field, getattr(instance, field.name)) for field in fields(instance))
+    return {field.name: value for field, value in values if field.default is MISSING or value != field.default}
+
+
+@dataclass(frozen=True)
+class Blob:
+    hash: str
+    data: bytes
+
+    @classmethod
+    def of(cls, value: Any) -> "Blob":
+        text = canonical(value)
+        return cls(hashlib.sha256(text).hexdigest(), zlib.compress(text, 3))

@@ -1,0 +1,1 @@
+"""TabuLa-8B's table benchmarks."""

@@ -1,0 +1,110 @@
+"""Freezes a table benchmark: one shard per table, with the same test rows at every k."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from evalq.errors import EvalqError, InputError, UnavailableError
+from evalq.tasks.benchmark import Frozen, Options, Shard
+from evalq.tasks.data.sources import Sources
+from evalq.tasks.packing import Blob, set_fields
+from evalq.tasks.shots import block_draws
+from evalq.tasks.tables.definition import TABULA_TERMINATOR, TERMINATOR, Definition
+
+if TYPE_CHECKING:
+    from evalq.tasks.tables.prepare import Prepared, TableFile
+
+SHOTS = (0, 1, 2, 3, 4, 8, 16, 32)
+_NOTED_TABLES = 5
+
+
+@dataclass(frozen=True)
+class TableBenchmark:
+    name: str
+    about: str
+    locate: Callable[[Sources], Mapping[str, "TableFile | UnavailableError"]]
+    """Finds its tables, by name. The user's own table has the empty name, so that no path enters a job's key."""
+    ks: tuple[int, ...] = SHOTS
+    members: int = 1
+    """The number of tables in the published suite."""
+    rows: int | None = None
+    note: str | None = None
+
+    def freeze(self, sources: Sources, ks: Sequence[int], options: Options) -> list[Frozen]:
+        from evalq.tasks.tables.prepare import POOL_ROWS, TEST_ROWS
+
+        if max(ks) > POOL_ROWS:
+            raise InputError(f"A table takes at most {POOL_ROWS} shots. Lower --k from {max(ks)}.")
+        limit = min(options.limit or TEST_ROWS, self.rows or TEST_ROWS)
+        shards: dict[int, list[Shard]] = {k: [] for k in ks}
+        table_notes: dict[int, list[str]] = {k: [] for k in ks}
+        missing = []
+        located = self.locate(sources)
+        for name, file in located.items():
+            try:
+                table = _prepared(file, sources, options)
+            except EvalqError as error:
+                if len(located) == 1:
+                    raise
+                missing.append((name, str(error)))
+                continue
+            for k in ks:
+                shards[k].append(_shard(name, table, k, limit, options))
+                notes = list(table.notes)
+                if len(table.tests) < limit or len(table.pool) < k:
+                    rows, shots = min(len(table.tests), limit), min(len(table.pool), k)
+                    notes.append(f"the table is small: {rows} test rows and {shots} shots")
+                table_notes[k] += [f"{name}: {note}" if len(located) > 1 else note for note in notes]
+        if len(missing) == len(located):
+            raise UnavailableError(missing[0][1])
+
+        found = len(located) - len(missing)
+        partial = found != self.members
+        general = [self.note] if self.note else []
+        if partial:
+            general.append(f"partial: {found} tables, the published suite has {self.members}")
+        stop = options.protocol.stop_past_labels
+        definition = set_fields(Definition("table", "accuracy", stop, options.max_length, options.terminator))
+        return [
+            Frozen(k, definition, tuple(shards[k]), (*general, *_few(table_notes[k])), partial, tuple(missing))
+            for k in ks
+        ]
+
+
+def _few(notes: list[str]) -> list[str]:
+    """Past a handful, notes on single tables become one note, which a terminal can then shorten."""
+    return notes if len(notes) <= _NOTED_TABLES else [f"{len(notes)} notes on single tables: " + "; ".join(notes)]
+
+
+def _prepared(file: "TableFile | UnavailableError", sources: Sources, options: Options) -> "Prepared":
+    from evalq.tasks.tables.prepare import prepare_once
+
+    if isinstance(file, UnavailableError):
+        raise file
+    table = prepare_once(file, sources.cache, seed=options.seed, authors_loader=options.protocol.authors_loader)
+    for terminator in [options.terminator] if options.terminator else [TERMINATOR, TABULA_TERMINATOR]:
+        for label in table.question.labels:
+            if (label + terminator).find(terminator) < len(label):
+                raise InputError(
+                    f'The label "{label}" of {file.path.name} runs into the terminator {terminator}, so no output '
+                    "could equal it. Choose another with --terminator."
+                )
+    return table
+
+
+def _shard(name: str, table: "Prepared", k: int, limit: int, options: Options) -> Shard:
+    tests, block = table.tests[:limit], options.protocol.table_block
+    draws = block_draws(len(tests), len(table.pool), k, seed=options.seed, block=block)
+    used = sorted({shot for draw in draws for shot in draw})
+    place = {shot: at for at, shot in enumerate(used)}
+    content = {
+        "table": name,
+        "question": vars(table.question),
+        "majority": table.majority,
+        "items": [
+            {"row": vars(row), "shots": [place[shot] for shot in draw], "cluster": str(at // block if k else at)}
+            for at, (row, draw) in enumerate(zip(tests, draws, strict=True))
+        ],
+        "demonstrations": [vars(table.pool[shot]) for shot in used],
+    }
+    return Shard(Blob.of(content), len(tests), name or "the table")

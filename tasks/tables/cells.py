@@ -1,0 +1,85 @@
+"""How a column's cells are shown in a prompt: as written, or as TabuLa-8B's loader would show them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evalq.errors import InputError
+from evalq.tasks.data.files import cell_text
+
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+# What pandas.read_csv takes for a missing value.
+MISSING = (
+    "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA", "NULL",
+    "NaN", "None", "n/a", "nan", "null",
+)  # fmt: skip
+_COMMA_NUMBER = r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?"
+_THOUSANDS = r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d{1,3})"
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
+
+
+def all_match(column: pa.ChunkedArray, pattern: str) -> bool:
+    """Whether every cell that has a value matches. The start is tried first, as most columns fail there."""
+    return all(
+        pc.all(pc.match_substring_regex(part, f"^(?:{pattern})$"), min_count=0).as_py()
+        for part in (column.slice(0, 100), column)
+    )
+
+
+def without_missing(column: pa.ChunkedArray, marks: Sequence[str] = MISSING) -> pa.ChunkedArray:
+    return pc.if_else(pc.is_in(column, pa.array(marks, column.type)), None, column)
+
+
+def texts(column: pa.ChunkedArray) -> list[str | None]:
+    if pa.types.is_float32(column.type):  # its own shortest digits, not those of the nearest float64
+        return [cell_text(value) for value in column.to_numpy()]
+    return [cell_text(value) for value in column.to_pylist()]
+
+
+def with_decimal_points(table: pa.Table, origin: str, keep: str | None) -> tuple[pa.Table, list[str]]:
+    """Rewrite `33,6` as `33.6` in columns that hold only such numbers, but not in `keep`. Also gives their names."""
+    found = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if name != keep and is_text(column) and pc.any(pc.match_substring(column, ",")).as_py():
+            values = without_missing(column)
+            if all_match(values, _COMMA_NUMBER):
+                found[name] = values
+    if found and all(all_match(values, _THOUSANDS) for values in found.values()):
+        name, values = next(iter(found.items()))
+        value = values.filter(pc.match_substring(values, ","))[0].as_py()
+        raise InputError(
+            f'In column "{name}" of {origin}, {value} may mean {value.replace(",", ".")} or {value.replace(",", "")}. '
+            "Save the file with decimal points and no thousands separators."
+        )
+    for name in found:
+        rewritten = pc.replace_substring(pc.replace_substring(table[name], ".", ""), ",", ".")
+        table = table.set_column(table.column_names.index(name), name, rewritten)
+    return table, list(found)
+
+
+def as_written(column: pa.ChunkedArray, rows: Sequence[int]) -> list[str]:
+    return ["nan" if text is None else text.removesuffix(".") for text in texts(column.take(rows))]
+
+
+def as_loaded(column: pa.ChunkedArray, rows: Sequence[int]) -> list[str]:
+    """After pandas has inferred a type from the whole column, and numbers have passed through float32."""
+    if is_text(column):
+        column = without_missing(column)
+        whole, numeric = all_match(column, r"[-+]?\d+"), all_match(column, NUMBER)
+        if all_match(column, "True|False|TRUE|FALSE|true|false"):
+            column = pc.utf8_capitalize(column)
+    else:
+        whole = pa.types.is_integer(column.type)
+        numeric = whole or pa.types.is_floating(column.type)
+    if not numeric:
+        return as_written(column, rows)
+    with np.errstate(over="ignore"):
+        values = np.array([float(text or "nan") for text in texts(column.take(rows))]).astype(np.float32)
+    if whole and not column.null_count and np.isfinite(values).all():
+        return [str(int(value)) for value in values]
+    return [repr(float(value)) for value in values]

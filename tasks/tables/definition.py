@@ -1,0 +1,58 @@
+"""The frozen form of a table benchmark, and its prompt (Gardner, Perdomo and Schmidt 2024)."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+END_OF_INPUT = "<|endinput|>"
+TERMINATOR = "<|endofcompletion|>"
+TABULA_TERMINATOR = "<|endcompletion|>"
+
+
+@dataclass(frozen=True)
+class Definition:
+    shape: Literal["table"]
+    metric: str
+    stop_past_labels: bool = False
+    max_length: int | None = None
+    terminator: str | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    id: str
+    features: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Question:
+    """What all rows of a table have in common."""
+
+    prefix: str
+    suffix: str
+    labels: tuple[str, ...]
+
+    def ask(self, row: Row) -> str:
+        choices = "||" + "||".join(self.labels) + "||"
+        return " ".join(filter(None, [self.prefix, choices, row.features, self.suffix, choices])) + END_OF_INPUT
+
+    def prompt(self, shots: list[Row], row: Row, terminator: str) -> tuple[str, ...]:
+        return (*(self.ask(shot) + shot.label + terminator for shot in shots), self.ask(row))
+
+
+@dataclass(frozen=True)
+class Item:
+    row: Row
+    shots: tuple[int, ...]
+    cluster: str
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a shard holds: one table."""
+
+    table: str
+    question: Question
+    majority: str
+    items: tuple[Item, ...]
+    demonstrations: tuple[Row, ...]

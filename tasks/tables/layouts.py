@@ -1,0 +1,63 @@
+"""The two ways in which a folder describes its tables: `targets.csv`, and the layout of the authors' release."""
+
+from pathlib import Path
+
+import yaml
+
+from evalq.errors import InputError, describe
+from evalq.tasks.data.files import read_table
+from evalq.tasks.data.text import read_json_lines, read_text
+from evalq.tasks.tables.prepare import TableFile
+from evalq.tasks.tables.target import Kind
+
+FEATURE_LIST = "feature_list.jsonl"
+_KINDS: dict[str, Kind | None] = {
+    "classification": "classes",
+    "classes": "classes",
+    "regression": "number",
+    "number": "number",
+    "": None,
+}
+
+
+def listed_tables(folder: Path) -> dict[str, TableFile]:
+    """The files that `targets.csv` names in its columns file, target and kind."""
+    path, tables = folder / "targets.csv", {}
+    for number, cells in enumerate(read_table(path).to_pylist(), 1):
+        row = {name.lower(): value for name, value in cells.items()}
+        kind = (row.get("kind") or "").lower()
+        if not (row.get("file") and row.get("target")) or kind not in _KINDS:
+            raise InputError(f"Row {number} of {path} needs a file, a target and a kind (classification or regression).")
+        name = Path(row["file"]).with_suffix("").as_posix()
+        if name in tables:
+            raise InputError(f"{path} lists {name} twice. Keep one row for it.")
+        tables[name] = TableFile(folder / row["file"], row["target"], _KINDS[kind])
+    return tables
+
+
+def released_table(folder: Path) -> TableFile:
+    """A folder with one CSV file, one YAML file and a list of features. Numeric targets are binned already."""
+    try:
+        (table,), (task,) = folder.glob("*.csv"), folder.glob("*.yaml")
+        config = yaml.safe_load(read_text(task))
+        columns = list(read_json_lines(folder / FEATURE_LIST))
+        (target,) = (column["name"] for column in columns if column.get("is_target"))
+        mappings = {column["name"]: column.get("value_mapping") for column in columns}
+        mappings[target] = config.get("labels_mapping") or mappings[target]
+        return TableFile(
+            table,
+            target,
+            "classes",
+            prefix=config.get("prefix"),
+            suffix=config.get("suffix"),
+            names={column["name"]: column["name_extended"] for column in columns if column.get("name_extended")},
+            values={
+                name: {str(raw): str(shown) for raw, shown in mapping.items()}
+                for name, mapping in mappings.items()
+                if mapping
+            },
+        )
+    except (ValueError, KeyError, AttributeError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(
+            f"{folder} needs one CSV file, one YAML file and a {FEATURE_LIST} with one target ({describe(error)})."
+        ) from error

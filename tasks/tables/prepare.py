@@ -1,0 +1,122 @@
+"""Reduces a table file to the rows that jobs can use, written out as text."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from pydantic import TypeAdapter
+
+from evalq.errors import InputError, suggest
+from evalq.tasks.data.files import read_table
+from evalq.tasks.data.sources import signature, written_whole
+from evalq.tasks.packing import digest, pack, unpack
+from evalq.tasks.shots import shuffled
+from evalq.tasks.tables.cells import as_loaded, as_written, texts, with_decimal_points
+from evalq.tasks.tables.definition import Question, Row
+from evalq.tasks.tables.target import Kind, read_target
+
+TEST_ROWS = 128
+POOL_ROWS = 512
+_SMALL_POOL = 32
+_CACHE_VERSION = 1
+
+
+@dataclass(frozen=True)
+class TableFile:
+    path: Path
+    target: str
+    kind: Kind | None = None
+    users: bool = False
+    """The user's own file, which may have decimal commas."""
+    prefix: str | None = None
+    suffix: str | None = None
+    names: dict[str, str] = field(default_factory=dict)
+    """Names to show in place of columns' own."""
+    values: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Per column, values to show in place of its own."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    question: Question
+    majority: str
+    tests: tuple[Row, ...]
+    pool: tuple[Row, ...]
+    """Where demonstrations come from. It shares no row with `tests`."""
+    notes: tuple[str, ...]
+
+
+def _shown(name: str) -> str:
+    return name.replace(".", "_").replace("__", "_")
+
+
+def features(table: pa.Table, file: TableFile, rows: Sequence[int], *, authors_loader: bool) -> list[str]:
+    """Each row's cells as sentences, without the target."""
+    sentences: list[list[str]] = [[] for _ in rows]
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if name != file.target:
+            shown, mapping = file.names.get(name) or _shown(name), file.values.get(name, {})
+            cells = (as_loaded if authors_loader else as_written)(column, rows)
+            written = texts(column.take(rows)) if mapping else cells
+            for sentence, cell, key in zip(sentences, cells, written, strict=True):
+                sentence.append(f"The {shown} is {mapping.get(key or '', cell)}.")
+    return [" ".join(sentence) for sentence in sentences]
+
+
+def question_for(file: TableFile, labels: Sequence[str]) -> Question:
+    name = _shown(file.target)
+    prefix, suffix = file.prefix or f"Predict the value of {name}", file.suffix or f"What is the value of {name}"
+    return Question(prefix.removesuffix(":") + ":", suffix.removesuffix("?") + "?", tuple(labels))
+
+
+def prepare(file: TableFile, *, seed: int, authors_loader: bool) -> Prepared:
+    table, origin, notes = read_table(file.path), file.path.name, []
+    if file.target not in table.column_names:
+        listed = ", ".join(name[:30] for name in table.column_names[:20])
+        advice = suggest(file.target, table.column_names, f"Its columns are {listed}.")
+        raise InputError(f'{origin} has no column "{file.target}". {advice}')
+    if table.num_columns == 1:
+        raise InputError(f'{origin} has no column but "{file.target}", so there is nothing to predict it from.')
+    if file.users:
+        table, rewritten = with_decimal_points(table, origin, keep=file.target if file.kind == "classes" else None)
+        if rewritten:
+            notes.append(f"commas were read as decimal marks in {', '.join(rewritten[:8])}")
+    target = read_target(table[file.target], file.kind, f'Column "{file.target}" of {origin}')
+    labels = [file.values.get(file.target, {}).get(label, label) for label in target.labels]
+    if file.users:
+        taken = {
+            "classes": f"{len(labels)} classes (add :number for quartiles)",
+            "number": "a number, in quartile classes (add :classes to keep its values)",
+        }
+        notes.append(f"the target was taken as {taken[target.kind]}")
+
+    usable = np.flatnonzero(target.codes >= 0)
+    if dropped := table.num_rows - len(usable):
+        notes.append(f"{dropped:,} rows without a target were dropped")
+    tests = min(TEST_ROWS, len(usable) - min(_SMALL_POOL, len(usable) // 2))
+    picked = [int(usable[at]) for at in islice(shuffled(len(usable), seed, "rows"), tests + POOL_ROWS)]
+    sentences = features(table, file, picked, authors_loader=authors_loader)
+    rows = tuple(Row(str(at), text, labels[target.codes[at]]) for at, text in zip(picked, sentences, strict=True))
+    offered = dict.fromkeys(labels[at] for at in shuffled(len(labels), seed, "labels"))
+    majority = labels[np.bincount(target.codes[usable]).argmax()]
+    return Prepared(question_for(file, list(offered)), majority, rows[:tests], rows[tests:], tuple(notes))
+
+
+def prepare_once(file: TableFile, cache: Path, *, seed: int, authors_loader: bool) -> Prepared:
+    """`prepare`, remembered for as long as the file stays the same."""
+    if not file.path.is_file():
+        raise InputError(f"There is no file {file.path}. Check the path.")
+    key = digest([_CACHE_VERSION, asdict(file) | {"path": signature(file.path)}, seed, authors_loader])
+    path = cache / "tables" / key
+    if path.exists():
+        return _PREPARED.validate_python(unpack(path.read_bytes()))
+    prepared = prepare(file, seed=seed, authors_loader=authors_loader)
+    with written_whole(path) as part:
+        part.write_bytes(pack(_PREPARED.dump_python(prepared)))
+    return prepared
+
+
+_PREPARED = TypeAdapter(Prepared)

@@ -1,0 +1,64 @@
+"""The frozen form of a text benchmark: rendered examples, and the rules to join and score them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+ShapeName = Literal["choice", "completion", "answer", "translation", "stream"]
+
+
+@dataclass(frozen=True)
+class Example:
+    context: str
+    targets: tuple[str, ...]
+    """The options of a choice, or the accepted answers, each as it follows the context (so with its space)."""
+    gold: int = 0
+    """The right option, or the main answer."""
+    shown: str | None = None
+    """What follows the context in a demonstration, if that is not the gold target."""
+    group: str | None = None
+    """Examples of one group come from one source, and count as one cluster."""
+    max_tokens: int | None = None
+    words: int = 1
+    """What perplexity divides by."""
+
+    @property
+    def demonstration(self) -> str:
+        return self.context + (self.targets[self.gold] if self.shown is None else self.shown)
+
+
+@dataclass(frozen=True)
+class Definition:
+    shape: ShapeName
+    metric: str
+    header: str = ""
+    separator: str = "\n\n"
+    stops: tuple[str, ...] = ("\n",)
+    skip_blank: bool = True
+    max_tokens: int = 256
+    matches: tuple[tuple[str, str], ...] = ()
+    """Further metrics of a generated answer, each with its rule in `answers.RULES`."""
+    language: str = "en"
+    lm_eval_metrics: tuple[str, ...] = ()
+    beams: int = 1
+    window: int | None = None
+    max_length: int | None = None
+    overflow: Literal["drop", "cut"] = "drop"
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    example: Example
+    shots: tuple[int, ...]
+    """Positions in the shard's demonstrations, in the order drawn."""
+    cluster: str
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a shard holds."""
+
+    items: tuple[Item, ...]
+    demonstrations: tuple[str, ...] = ()
+    before: tuple[str, ...] = ()
+    """Of a stream, the passages ahead of this shard."""

@@ -1,0 +1,12 @@
+import os
+
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+# The tests run side by side, and their models are too small to gain from threads.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+for name in [name for name in os.environ if name.startswith(("EVALQ_", "MLFLOW_TRACKING", "MLFLOW_EXPERIMENT"))]:
+    del os.environ[name]

@@ -1,0 +1,1 @@
+"""Doing the work: devices, processes and the engine."""

@@ -1,0 +1,121 @@
+"""Attention over a trie of tokens, plugged into stock transformers models as an attention implementation.
+
+The model computes queries, keys and values as always. This module keeps the keys and values, so transformers builds
+neither a cache nor a mask, and attends tile by tile, so that memory does not grow with the square of a packed row.
+"""
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AttentionInterface
+
+from evalq.workers.engine.trie import Slots, Tile
+
+NAME = "evalq_trie"
+
+
+class UnsupportedError(Exception):
+    """The model's attention does something that this one does not."""
+
+
+class KeyValues:
+    """Per layer, keys and values as [heads, places, size]. The first `used` places are filled."""
+
+    def __init__(self, capacity: int) -> None:
+        self.used = 0
+        self._capacity = capacity
+        self._layers: list[list[torch.Tensor]] = []
+
+    def write(self, layer: int, states: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Put new keys and values after the used places, and give the layer's whole store."""
+        end = self.used + states[0].shape[1]
+        if layer == len(self._layers):
+            self._layers.append([new.new_empty(new.shape[0], self._capacity, new.shape[2]) for new in states])
+        stores = self._layers[layer]
+        for at, new in enumerate(states):
+            if end > stores[at].shape[1]:
+                larger = new.new_empty(new.shape[0], end + end // 4, new.shape[2])
+                larger[:, : self.used] = stores[at][:, : self.used]
+                stores[at] = larger
+            stores[at][:, self.used : end] = new
+        return stores
+
+    def compact(self, kept: Slots) -> None:
+        """Move the sorted places `kept` to the front, and free the rest."""
+        settled = int((kept == np.arange(len(kept))).sum())
+        if settled < len(kept):
+            moved = torch.from_numpy(kept[settled:])
+            for stores in self._layers:
+                moved = moved.to(stores[0].device)
+                for store in stores:
+                    store[:, settled : len(kept)] = store.index_select(1, moved)
+        self.used = len(kept)
+
+
+class Pass:
+    """The state of one forward pass. Layers are told apart by the order in which they call."""
+
+    def __init__(self, cache: KeyValues, tiles: list[Tile], windows: Sequence[int | None], length: int) -> None:
+        self.calls = 0
+        self._cache, self._tiles, self._windows, self._length = cache, tiles, windows, length
+        self._views: dict[tuple[Any, ...], list[tuple[slice | torch.Tensor, torch.Tensor]]] = {}
+
+    def _view(self, window: int | None, groups: int, like: torch.Tensor) -> list[tuple[Any, torch.Tensor]]:
+        """Per tile, which places to read and the additive mask. Layers of one kind share them."""
+        kind = (window, groups, like.device, like.dtype)
+        if kind not in self._views:
+            self._views[kind] = []
+            for tile in self._tiles:
+                keys, distance = tile.keys, tile.distance
+                hidden = distance < 0 if window is None else (distance < 0) | (distance >= window)
+                first = int(hidden.all(axis=0).argmin())
+                keys, hidden = keys[first:], hidden[:, first:]
+                unbroken = keys[-1] - keys[0] + 1 == len(keys)
+                places = slice(int(keys[0]), int(keys[-1]) + 1) if unbroken else torch.from_numpy(keys).to(like.device)
+                mask = like.new_zeros(hidden.shape).masked_fill_(torch.from_numpy(hidden).to(like.device), -torch.inf)
+                self._views[kind].append((places, mask.repeat(groups, 1) if groups > 1 else mask))
+        return self._views[kind]
+
+    def attend(
+        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: dict[str, Any]
+    ) -> torch.Tensor:
+        """[heads, tokens, size] in, [tokens, heads, size] out."""
+        layer, self.calls = self.calls, self.calls + 1
+        window = options.get("sliding_window")
+        window = window if window and window < self._length else None
+        if layer >= len(self._windows) or window != self._windows[layer]:
+            raise UnsupportedError("its attention window is not the one in its config")
+        if any(options.get(name) is not None for name in ("s_aux", "position_bias", "alibi", "head_mask")):
+            raise UnsupportedError("its attention has sinks or a bias")
+        keys, values = self._cache.write(layer, (key, value))
+        heads, kv_heads, scale, cap = query.shape[0], key.shape[0], options.get("scaling"), options.get("softcap")
+        output = query.new_empty(query.shape[1], heads, value.shape[2])
+        at = 0
+        # Query heads that share a key head are stacked as further rows, so keys are never repeated.
+        for places, mask in self._view(window, heads // kv_heads, query):
+            count = mask.shape[0] * kv_heads // heads
+            q = query[:, at : at + count].reshape(1, kv_heads, mask.shape[0], -1)
+            k, v = (store[:, places] if isinstance(places, slice) else store.index_select(1, places) for store in (keys, values))
+            if cap is None:
+                mixed = torch.nn.functional.scaled_dot_product_attention(q, k[None], v[None], mask, scale=scale)
+            else:
+                scores = torch.tanh(q @ k.transpose(1, 2) * ((scale or q.shape[-1] ** -0.5) / cap)) * cap + mask
+                mixed = scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v
+            output[at : at + count] = mixed.reshape(heads, count, -1).transpose(0, 1)
+            at += count
+        return output
+
+
+current: ContextVar[Pass] = ContextVar("pass")
+
+
+def _attention(
+    module: torch.nn.Module, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: Any, **options: Any
+) -> tuple[torch.Tensor, None]:
+    return current.get().attend(query[0], key[0], value[0], options)[None], None
+
+
+AttentionInterface.register(NAME, _attention)

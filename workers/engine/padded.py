@@ -1,0 +1,84 @@
+"""The plain path, for models that a trie would break: batches of whole rows, padded on the left."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from evalq.workers.engine.path import Budget, Chunk
+from evalq.workers.engine.rows import Row
+
+
+class Padded:
+    name = "padded"
+
+    def __init__(self, model: Any, budget: Budget, *, pad: bool) -> None:
+        """Without `pad`, only rows of one length share a batch."""
+        self.computed = 0
+        self._model, self._pad = model, pad
+        self._accepts = set(inspect.signature(model.forward).parameters)
+        names = ("cache", "past_key_values", "cache_params")
+        self._cache_name = next((name for name in names if name in self._accepts), names[1])
+        self.reset(budget)
+
+    def reset(self, budget: Budget) -> None:
+        self._budget = budget
+        self._cache: Any = None
+        self._mask = torch.empty(0, 0, dtype=torch.long)
+
+    def order(self, rows: Sequence[Row]) -> list[Row]:
+        return sorted(rows, key=lambda row: (bool(row.new_tokens), -len(row.tokens)))
+
+    def take(self, rows: Sequence[Row]) -> int:
+        if len(self._mask):
+            return 0
+        first, wanted = rows[0], 0
+        limit = self._budget.cached if first.new_tokens else self._budget.step
+        for count, row in enumerate(rows, 1):
+            wanted = max(wanted, row.wanted * row.beams)
+            # Padding must not carry a short row with a long output past the end of the window.
+            alike = len(row.tokens) == len(first.tokens) or (self._pad and row.new_tokens <= first.new_tokens)
+            size = count * row.beams * (len(first.tokens) + first.new_tokens)
+            fits = size <= limit and count * wanted <= self._budget.logits
+            if count > 1 and not (alike and fits and bool(row.new_tokens) == bool(first.new_tokens)):
+                return count - 1
+        return len(rows)
+
+    def prefill(self, rows: Sequence[Row]) -> Iterator[Chunk]:
+        length, wanted = len(rows[0].tokens), max(row.wanted for row in rows)
+        tokens = [(0,) * (length - len(row.tokens)) + row.tokens for row in rows]
+        mask = [[0] * (length - len(row.tokens)) + [1] * len(row.tokens) for row in rows]
+        self._cache, self._mask = None, torch.tensor(mask, device=self._model.device)
+        logits = self._forward(tokens, wanted, use_cache=bool(rows[0].new_tokens))
+        if not rows[0].new_tokens:
+            self.keep([])
+        uses = [(at, i, (at + 1) * wanted - row.wanted + i) for at, row in enumerate(rows) for i in range(row.wanted)]
+        yield Chunk(logits.flatten(0, 1), uses)
+
+    def keep(self, live: Sequence[int]) -> None:
+        if not live:
+            self.reset(self._budget)
+        elif list(live) != list(range(len(self._mask))):
+            index = torch.tensor(live, device=self._mask.device)
+            self._cache.reorder_cache(index)
+            self._mask = self._mask[index]
+
+    def step(self, tokens: Sequence[int]) -> torch.Tensor:
+        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
+        return self._forward([(token,) for token in tokens], 1, use_cache=True)[:, 0]
+
+    def _forward(self, tokens: list[tuple[int, ...]], wanted: int, *, use_cache: bool) -> torch.Tensor:
+        inputs = torch.tensor(tokens, device=self._model.device)
+        optional = {
+            "attention_mask": self._mask if self._pad else None,
+            "position_ids": (self._mask.cumsum(1) - 1).clamp(min=0)[:, -inputs.shape[1] :],
+            "logits_to_keep": wanted,
+            self._cache_name: self._cache,
+        }
+        given = {name: value for name, value in optional.items() if name in self._accepts and value is not None}
+        output = self._model(input_ids=inputs, use_cache=use_cache, **given)
+        self._cache = getattr(output, self._cache_name) if use_cache else None
+        self.computed += inputs.numel()
+        logits: torch.Tensor = output.logits[:, -wanted:]
+        return logits

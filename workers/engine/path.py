@@ -1,0 +1,80 @@
+"""What the engine asks of a forward pass and its cache, and the memory that they may use."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import torch
+
+from evalq.workers.engine.rows import Row
+
+_MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Budget:
+    cached: int
+    """Tokens in the cache. A single row may exceed it."""
+    step: int
+    """Tokens in one forward pass."""
+    logits: int
+    """Positions whose logits exist at once."""
+    tile: int
+    """Tokens in one call of attention."""
+
+    @classmethod
+    def of(cls, model: Any) -> "Budget":
+        config = model.config.get_text_config()
+        width, heads = config.hidden_size, getattr(config, "num_attention_heads", 1)
+        head_size = getattr(config, "head_dim", None) or width // heads
+        kv_heads = getattr(config, "num_key_value_heads", None) or heads
+        token_bytes = 2 * config.num_hidden_layers * kv_heads * head_size * model.dtype.itemsize
+        logit_bytes = 4 * config.vocab_size
+        if model.device.type != "cuda":
+            return cls(min(max(256 * _MIB // token_bytes, 2048), 8192), 1024, max(48 * _MIB // logit_bytes, 64), 128)
+        free = min(torch.cuda.mem_get_info(device)[0] for device in {weight.device for weight in model.parameters()})
+        return cls(
+            cached=min(max(free // 3 // token_bytes, 1024), 65536),
+            step=min(max(free // 8 // (64 * width), 256), 8192),
+            logits=min(max(free // 16 // logit_bytes, 16), 2048),
+            tile=1024,
+        )
+
+    def halved(self) -> "Budget | None":
+        smaller = replace(self, **{name: max(1, size // 2) for name, size in vars(self).items()})
+        return smaller if self.cached > 1 else None
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Logits at some of the wanted positions."""
+
+    logits: torch.Tensor
+    """[positions, vocabulary]"""
+    uses: list[tuple[int, int, int]]
+    """Each is (row, which of its wanted positions, index into `logits`)."""
+
+
+class Path(Protocol):
+    """Keeps a list of live sequences: those that are still generating."""
+
+    name: str
+    computed: int
+    """Tokens run through the model so far, padding included."""
+
+    def order(self, rows: Sequence[Row]) -> list[Row]: ...
+
+    def take(self, rows: Sequence[Row]) -> int:
+        """How many of the next rows to start now: at least one if nothing is live."""
+
+    def prefill(self, rows: Sequence[Row]) -> Iterator[Chunk]:
+        """Run the rows. Those that generate join the end of the live list, in order."""
+
+    def keep(self, live: Sequence[int]) -> None:
+        """Make these the live list. An index may repeat, for beams."""
+
+    def step(self, tokens: Sequence[int]) -> torch.Tensor:
+        """Add one token to each live sequence, and give the logits that follow it."""
+
+    def reset(self, budget: Budget) -> None:
+        """Drop everything that is cached."""

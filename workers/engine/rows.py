@@ -1,0 +1,75 @@
+"""Requests as rows of tokens that fit the window. No tensors here."""
+
+from dataclasses import dataclass
+
+from evalq.tasks.requests import Generate, Score, ScoreText
+from evalq.workers.engine.tokens import Tokenizer, Tokens
+
+
+@dataclass(frozen=True)
+class Row:
+    """One input to the model. Logits are wanted at its last `wanted` positions."""
+
+    request: int
+    tokens: Tokens
+    targets: Tokens = ()
+    """The tokens to score, the last of which follows `tokens`. A row without any generates."""
+    new_tokens: int = 0
+    beams: int = 1
+    truncated: bool = False
+
+    @property
+    def wanted(self) -> int:
+        return len(self.targets) or 1
+
+    @property
+    def first_wanted(self) -> int:
+        return len(self.tokens) - self.wanted
+
+
+class RowMaker:
+    def __init__(self, tokenizer: Tokenizer, window: int, keep_start: bool) -> None:
+        self._tokenizer = tokenizer
+        self._window = window
+        self._start = tokenizer.start if keep_start and len(tokenizer.start) < window else ()
+
+    def rows(self, index: int, request: Score | ScoreText | Generate) -> list[Row]:
+        if isinstance(request, Generate):
+            return [self._generate(index, request)]
+        return self._score(index, request) if isinstance(request, Score) else self._score_text(index, request)
+
+    def _cut(self, tokens: Tokens, length: int) -> Tokens:
+        if len(tokens) <= length:
+            return tokens
+        start = self._start if length > len(self._start) else ()
+        return start + tokens[len(start) - length :]
+
+    def _generate(self, index: int, request: Generate) -> Row:
+        whole = self._tokenizer.context(request.context) or self._tokenizer.empty
+        reserve = request.reserve if request.reserve < self._window else self._window // 2
+        tokens = self._cut(whole, self._window - reserve)
+        new_tokens = min(request.max_tokens, self._window - len(tokens))
+        return Row(index, tokens, (), new_tokens, request.beams, truncated=len(tokens) < len(whole))
+
+    def _score(self, index: int, request: Score) -> list[Row]:
+        whole, context = self._tokenizer.pair(request.context, request.continuation)
+        truncated = len(whole) - 1 > self._window
+        step = self._window - len(self._start) if truncated else self._window  # a continuation may outrun the window
+        spans = [(first, min(first + step, len(whole))) for first in range(context, len(whole), step)]
+        return [Row(index, self._cut(whole[: end - 1], self._window), whole[a:end], truncated=truncated) for a, end in spans]
+
+    def _score_text(self, index: int, request: ScoreText) -> list[Row]:
+        opening = self._tokenizer.context(request.before) if request.before else self._tokenizer.start
+        stream = self._tokenizer.context((*request.before, request.text))
+        missing = () if self._tokenizer.start else self._tokenizer.empty
+        stream, first = missing + stream, len(missing + opening)
+        rows = []
+        # A window reads the start token, if there is one, and the token before its first target.
+        begin, end, start = 0, self._window + 1, Tokens()
+        while begin + 1 < len(stream):
+            end = min(end, len(stream))
+            if end > first:
+                rows.append(Row(index, start + stream[begin : end - 1], stream[max(first, begin + 1) : end]))
+            begin, start = end - 1, self._start
+            end += self._window - len(start)
+        return rows
