@@ -98,7 +98,10 @@ class Pass:
         for places, mask in self._view(window, heads // kv_heads, query):
             count = mask.shape[0] * kv_heads // heads
             q = query[:, at : at + count].reshape(1, kv_heads, mask.shape[0], -1)
-            k, v = (store[:, places] if isinstance(places, slice) else store.index_select(1, places) for store in (keys, values))
+            k, v = (
+                store[:, places] if isinstance(places, slice) else store.index_select(1, places)
+                for store in (keys, values)
+            )
             if cap is None:
                 mixed = torch.nn.functional.scaled_dot_product_attention(q, k[None], v[None], mask, scale=scale)
             else:

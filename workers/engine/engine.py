@@ -47,6 +47,9 @@ class Engine:
     def is_token(self, text: str) -> bool:
         return self.tokenizer.is_token(text)
 
+    def chat(self, turns: Sequence[str]) -> str:
+        return self.tokenizer.chat(turns)
+
     def answer(self, requests: Sequence[Request], *, window: int, keep_start: bool = True) -> list[Response]:
         maker = RowMaker(self.tokenizer, min(window, self.length), keep_start)
         rows = [row for at, request in enumerate(requests) for row in maker.rows(at, request)]
@@ -148,7 +151,9 @@ class _Run:
         by_request = defaultdict(list)
         for row in self._rows:
             by_request[row.request].append(row)
-        return [self._outputs.get(at) or self._scored(request, by_request[at]) for at, request in enumerate(self._requests)]
+        return [
+            self._outputs.get(at) or self._scored(request, by_request[at]) for at, request in enumerate(self._requests)
+        ]
 
     def _scored(self, request: Request, rows: list[Row]) -> Scored:
         scores = [score for row in rows for score in self._scores[id(row)]]

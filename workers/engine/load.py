@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from evalq.errors import ModelError, describe
-from evalq.workers.engine import attention
+from evalq.workers.engine import attention, chat
 from evalq.workers.engine.engine import Engine
 from evalq.workers.engine.packed import Packed
 from evalq.workers.engine.padded import Padded
@@ -73,11 +73,15 @@ def engine_for(model: Any, tokenizer: Any, *, share_prefixes: bool = True, budge
     """An engine that takes `model` over: it may change how the model computes attention."""
     model.eval()
     config = model.config.get_text_config()
-    lengths = (getattr(config, name, None) for name in ("max_position_embeddings", "n_ctx", "max_seq_len", "seq_length"))
+    lengths = (
+        getattr(config, name, None) for name in ("max_position_embeddings", "n_ctx", "max_seq_len", "seq_length")
+    )
     length = next(filter(None, lengths), _DEFAULT_LENGTH)
     budget = budget or Budget.of(model)
     listed = getattr(model.generation_config, "eos_token_id", None)  # its only setting that is used
-    eos = {tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])} - {None}
+    eos = {tokenizer.eos_token_id, chat.end_of_turn(tokenizer), *(listed if isinstance(listed, list) else [listed])} - {
+        None
+    }
     with torch.inference_mode():
         path = _choose_path(model, budget, length, share_prefixes)
     path.computed = 0
@@ -89,7 +93,9 @@ def _choose_path(model: Any, budget: Budget, length: int, share_prefixes: bool) 
     rng = random.Random(0)
     tokens = tuple(rng.randrange(config.vocab_size) for _ in range(16))
     sequences = [tokens[:9], tokens[:4] + tokens[9:12]]
-    expected = [model(input_ids=torch.tensor([(*row, tokens[-1])], device=model.device)).logits[0, -2:] for row in sequences]
+    expected = [
+        model(input_ids=torch.tensor([(*row, tokens[-1])], device=model.device)).logits[0, -2:] for row in sequences
+    ]
 
     def agrees(path: Path) -> bool:
         rows = path.order([Row(at, row, new_tokens=2) for at, row in enumerate(sequences)])

@@ -56,7 +56,9 @@ class RowMaker:
         truncated = len(whole) - 1 > self._window
         step = self._window - len(self._start) if truncated else self._window  # a continuation may outrun the window
         spans = [(first, min(first + step, len(whole))) for first in range(context, len(whole), step)]
-        return [Row(index, self._cut(whole[: end - 1], self._window), whole[a:end], truncated=truncated) for a, end in spans]
+        return [
+            Row(index, self._cut(whole[: end - 1], self._window), whole[a:end], truncated=truncated) for a, end in spans
+        ]
 
     def _score_text(self, index: int, request: ScoreText) -> list[Row]:
         opening = self._tokenizer.context(request.before) if request.before else self._tokenizer.start

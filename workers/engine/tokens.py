@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from evalq.workers.engine import chat
+
 Tokens = tuple[int, ...]
 
 _OVERLAP = 256  # characters of shared text that are tokenized again, to find where two encodings agree
@@ -109,6 +111,9 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int], *, keep_special: bool = False) -> str:
         """Tokens as they read after other text. Alone, SentencePiece would drop a leading space."""
         return self._decode([*self._anchor, *tokens], keep_special)[self._anchor_length :]
+
+    def chat(self, turns: Sequence[str]) -> str:
+        return chat.prompt(self._tokenizer, turns)
 
     def is_token(self, text: str) -> bool:
         token = self._tokenizer.convert_tokens_to_ids(text)
