@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -11,8 +12,8 @@ from evalq.errors import ModelError
 from evalq.tasks.requests import Generate, Request, Response, Score, Scored
 from evalq.workers.engine.decode import Candidates, Search, fan_out
 from evalq.workers.engine.path import Budget, Chunk, Path
-from evalq.workers.engine.rows import Row, RowMaker
-from evalq.workers.engine.tokens import Tokenizer
+from evalq.workers.engine.reader import Reader
+from evalq.workers.engine.rows import Row
 
 _LOOKAHEAD = 2048  # rows that a path chooses its next batch from
 
@@ -33,27 +34,15 @@ def _candidates(logits: torch.Tensor, count: int) -> list[Candidates]:
     return [list(zip(*best, strict=True)) for best in zip(logprobs, tokens.tolist(), strict=True)]
 
 
-class Engine:
-    def __init__(self, path: Path, tokenizer: Tokenizer, budget: Budget, length: int, eos: Collection[int]) -> None:
-        self.path, self.tokenizer, self.budget, self.length, self.eos = path, tokenizer, budget, length, eos
-        self.asked = 0
-        """Tokens that the requests so far would have fed to the model one at a time, outputs not counted."""
+class Engine(Reader):
+    def __init__(self, config: Any, tokenizer: Any, path: Path, budget: Budget, eos: Collection[int]) -> None:
+        super().__init__(config, tokenizer)
+        self.path, self.budget, self.eos = path, budget, eos
         self.on_progress: Callable[[float], None] = lambda share: None
         """Called after each forward pass with the share of the rows that are done."""
 
-    def count(self, context: tuple[str, ...]) -> int:
-        return len(self.tokenizer.context(context))
-
-    def is_token(self, text: str) -> bool:
-        return self.tokenizer.is_token(text)
-
-    def chat(self, turns: Sequence[str]) -> str:
-        return self.tokenizer.chat(turns)
-
     def answer(self, requests: Sequence[Request], *, window: int, keep_start: bool = True) -> list[Response]:
-        maker = RowMaker(self.tokenizer, min(window, self.length), keep_start)
-        rows = [row for at, request in enumerate(requests) for row in maker.rows(at, request)]
-        self.asked += sum(len(row.tokens) for row in rows)
+        rows = self._rows(requests, window, keep_start)
         run = _Run(self, requests, rows)
         while not self._completes(run):
             if (smaller := self.budget.halved()) is None:

@@ -10,16 +10,21 @@ from evalq.workers.engine.path import Budget, Chunk
 from evalq.workers.engine.rows import Row
 
 
+def cache_argument(model: Any) -> str:
+    """The name under which the model takes and returns its cache. It differs by version of transformers."""
+    accepts = inspect.signature(model.forward).parameters
+    return next((name for name in ("cache", "cache_params") if name in accepts), "past_key_values")
+
+
 class Padded:
     name = "padded"
 
-    def __init__(self, model: Any, budget: Budget, *, pad: bool) -> None:
+    def __init__(self, model: Any, budget: Budget, length: int, *, pad: bool) -> None:
         """Without `pad`, only rows of one length share a batch."""
         self.computed = 0
-        self._model, self._pad = model, pad
+        self._model, self._length, self._pad = model, length, pad
         self._accepts = set(inspect.signature(model.forward).parameters)
-        names = ("cache", "past_key_values", "cache_params")
-        self._cache_name = next((name for name in names if name in self._accepts), names[1])
+        self._cache_name = cache_argument(model)
         self.reset(budget)
 
     def reset(self, budget: Budget) -> None:
@@ -33,13 +38,13 @@ class Padded:
     def take(self, rows: Sequence[Row]) -> int:
         if len(self._mask):
             return 0
-        first, wanted = rows[0], 0
+        first, wanted, longest = rows[0], 0, 0
         limit = self._budget.cached if first.new_tokens else self._budget.step
         for count, row in enumerate(rows, 1):
-            wanted = max(wanted, row.wanted * row.beams)
+            wanted, longest = max(wanted, row.wanted * row.beams), max(longest, len(first.tokens) + row.new_tokens)
             # Padding must not carry a short row with a long output past the end of the window.
-            alike = len(row.tokens) == len(first.tokens) or (self._pad and row.new_tokens <= first.new_tokens)
-            size = count * row.beams * (len(first.tokens) + first.new_tokens)
+            alike = len(row.tokens) == len(first.tokens) or (self._pad and longest <= self._length)
+            size = count * row.beams * longest
             fits = size <= limit and count * wanted <= self._budget.logits
             if count > 1 and not (alike and fits and bool(row.new_tokens) == bool(first.new_tokens)):
                 return count - 1

@@ -17,6 +17,8 @@ class Row:
     new_tokens: int = 0
     beams: int = 1
     truncated: bool = False
+    source: Tokens = ()
+    """What an encoder-decoder's encoder reads. `tokens` then go to its decoder."""
 
     @property
     def wanted(self) -> int:
@@ -75,3 +77,34 @@ class RowMaker:
             begin, start = end - 1, self._start
             end += self._window - len(start)
         return rows
+
+
+class SourceRowMaker(RowMaker):
+    """For an encoder-decoder, whose context and continuation each have a window of their own."""
+
+    def __init__(self, tokenizer: Tokenizer, window: int, keep_start: bool, decoder_start: int) -> None:
+        super().__init__(tokenizer, window, keep_start)
+        self._opening = (decoder_start,)
+
+    def _source(self, context: tuple[str, ...]) -> tuple[Tokens, bool]:
+        whole = self._tokenizer.context(context) + self._tokenizer.end or self._tokenizer.empty
+        return self._cut(whole, self._window), len(whole) > self._window
+
+    def _generate(self, index: int, request: Generate) -> Row:
+        source, truncated = self._source(request.context)
+        return Row(index, self._opening, (), min(request.max_tokens, self._window), request.beams, truncated, source)
+
+    def _written(self, index: int, context: tuple[str, ...], text: str) -> list[Row]:
+        source, truncated = self._source(context)
+        tokens = self._tokenizer.encode(text)
+        spans = [tokens[first : first + self._window] for first in range(0, len(tokens), self._window)]
+        truncated = truncated or (bool(context) and len(spans) > 1)
+        return [Row(index, self._opening + span[:-1], span, truncated=truncated, source=source) for span in spans]
+
+    def _score(self, index: int, request: Score) -> list[Row]:
+        *earlier, last = request.context or ("",)
+        kept = last.rstrip()
+        return self._written(index, (*earlier, kept), last[len(kept) :] + request.continuation)
+
+    def _score_text(self, index: int, request: ScoreText) -> list[Row]:
+        return self._written(index, (), request.text)

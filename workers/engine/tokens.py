@@ -95,7 +95,7 @@ class Tokenizer:
 
         Space at the end of the context, and a token that spans the join, belong to the continuation.
         """
-        *earlier, last = parts
+        *earlier, last = parts or ("",)
         whole = self.context([*earlier, last + continuation])
         length = common_length(self.context([*earlier, last.rstrip()]), whole)
         if length == 0:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,11 @@ class Branch:
     def split(self, count: int) -> tuple["Branch", "Branch"]:
         rest = len(self.tokens) - count
         return Branch(self.tokens[:count], self.slots[:-rest]), Branch(self.tokens[count:], self.slots)
+
+
+def size(sequences: Sequence[Tokens]) -> int:
+    """The number of tokens in their trie."""
+    return sum(len(tokens) - common_length(before, tokens) for before, tokens in pairwise([(), *sorted(sequences)]))
 
 
 def reusable(cached: Tokens, rows: Sequence[Row]) -> int:
