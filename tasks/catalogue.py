@@ -70,7 +70,9 @@ def _whole(benchmarks: Sequence[Benchmark]) -> tuple[Work, ...]:
 
 SUITES = {"all": _whole(GPT3 + TABULAR), "gpt3": _whole(GPT3), "tabular": _whole(TABULAR), "smoke": _whole(SMOKE)}
 
-_OWN_TABLE = re.compile(r"(?i)(.+?\.(?:csv|tsv|txt|jsonl|ndjson|arff|parquet|pq|xlsx))(?::(.+?))?(?::(classes|number))?")
+_OWN_TABLE = re.compile(
+    r"(?i)(.+?\.(?:csv|tsv|txt|jsonl|ndjson|arff|parquet|pq|xlsx))(?::(.+?))?(?::(classes|number))?"
+)
 
 
 def _own_table(path: Path, target: str | None, kind: str | None) -> TableBenchmark:

@@ -27,7 +27,9 @@ def listed_tables(folder: Path) -> dict[str, TableFile]:
         row = {name.lower(): value for name, value in cells.items()}
         kind = (row.get("kind") or "").lower()
         if not (row.get("file") and row.get("target")) or kind not in _KINDS:
-            raise InputError(f"Row {number} of {path} needs a file, a target and a kind (classification or regression).")
+            raise InputError(
+                f"Row {number} of {path} needs a file, a target and a kind (classification or regression)."
+            )
         name = Path(row["file"]).with_suffix("").as_posix()
         if name in tables:
             raise InputError(f"{path} lists {name} twice. Keep one row for it.")

@@ -23,7 +23,9 @@ class Member:
 def members(suite: str) -> tuple[Member, ...]:
     lines = (resources.files("evalq.tasks.tables") / "members.csv").read_text(encoding="utf-8").splitlines()
     return tuple(
-        Member(row["name"], row["source"], row["target"], {int(k): float(row[k]) for k in row if k.isdigit() and row[k]})
+        Member(
+            row["name"], row["source"], row["target"], {int(k): float(row[k]) for k in row if k.isdigit() and row[k]}
+        )
         for row in csv.DictReader(lines)
         if row["name"].startswith(f"{suite}/")
     )

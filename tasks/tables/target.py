@@ -38,7 +38,9 @@ def read_target(column: pa.ChunkedArray, kind: Kind | None, what: str) -> Target
             raise InputError(f'{what} is not all numbers: it holds "{_first_text(column)}". Mend it, or use :classes.')
         target = _quartiles(numbers)
     else:
-        target = _classes(without_missing(column, (*MISSING, "?")) if numbers is not None and is_text(column) else column)
+        target = _classes(
+            without_missing(column, (*MISSING, "?")) if numbers is not None and is_text(column) else column
+        )
         rows, classes = int((target.codes >= 0).sum()), len(target.labels)
         if classes > MAX_CLASSES or (kind is None and classes > max(_FEW_VALUES, rows // 2)):
             raise InputError(f"{what} has {classes:,} different values in {rows:,} rows{_id_or_stray(column)}")
@@ -78,7 +80,7 @@ def _id_or_stray(column: pa.ChunkedArray) -> str:
     if _mostly_numbers(column):
         return f'. They are mostly numbers, but one is "{_first_text(column)}". Mend that cell.'
     return (
-        f', like an id or free text (the limit is {MAX_CLASSES:,} classes). Name another target, or write values '
+        f", like an id or free text (the limit is {MAX_CLASSES:,} classes). Name another target, or write values "
         f'such as "{_first_text(column)}" as plain numbers.'
     )
 

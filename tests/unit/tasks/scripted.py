@@ -1,0 +1,74 @@
+"""A model that follows a script, and short ways to run a benchmark with it."""
+
+from evalq.tasks.benchmark import Options
+from evalq.tasks.evaluation import evaluate
+from evalq.tasks.metrics import METRICS
+from evalq.tasks.packing import unpack
+from evalq.tasks.protocols import PROTOCOLS
+from evalq.tasks.requests import Generate, Generated, Score, Scored
+
+
+class Scripted:
+    """Writes `write(prompt)`, and likes a continuation by `like(prompt, continuation)`. A token is a character."""
+
+    def __init__(self, write=lambda prompt: "", like=lambda prompt, text: -len(text), length=10**6, tokens=()):
+        self.write, self.like, self.length, self.tokens = write, like, length, tokens
+        self.requests = []
+
+    def count(self, context):
+        return sum(map(len, context))
+
+    def is_token(self, text):
+        return text in self.tokens
+
+    def chat(self, turns):
+        return "".join(f"<{'assistant' if at % 2 else 'user'}>{turn}" for at, turn in enumerate(turns)) + "<assistant>"
+
+    def answer(self, requests, *, window, keep_start=True):
+        self.requests += requests
+        return [self._respond(request) for request in requests]
+
+    def _respond(self, request):
+        if isinstance(request, Generate):
+            text = self.write("".join(request.context))[: request.max_characters]
+            start = len(text) - len(text.lstrip()) if request.skip_blank else 0
+            found = [(text.index(stop, start), stop) for stop in request.stops if stop in text[start:]]
+            end, stop = min(found, default=(None, None))
+            return Generated(text[:end], stop)
+        if isinstance(request, Score):
+            prompt, text = "".join(request.context), request.continuation
+            written = self.write(prompt)[: len(text)]
+            return Scored(self.like(prompt, text), len(text), written == text, written[-1:] == text[-1:], written)
+        return Scored(self.like("", request.text), len(request.text), False, False, "")
+
+
+def options(protocol="fast", **more):
+    return Options(PROTOCOLS[protocol], **more)
+
+
+def freeze(benchmark, sources, k=0, protocol="fast", **more):
+    return benchmark.freeze(sources, [k], options(protocol, **more))[0]
+
+
+def outcomes(frozen, model):
+    return [evaluate(frozen.definition, unpack(shard.blob.data), model) for shard in frozen.shards]
+
+
+def records(frozen, model=None):
+    return [record for outcome in outcomes(frozen, model or Scripted()) for record in outcome.records]
+
+
+def prompts(frozen, model=None):
+    return [record.instance.prompt for record in records(frozen, model)]
+
+
+def scores(found):
+    """Every metric that the records allow, as a report gives it."""
+    import numpy as np
+
+    sums = {name: np.sum([record.statistics[name] for record in found], 0)[None] for name in found[0].statistics}
+    return {
+        name: float(np.exp(metric(sums)[0]) if metric.kind == "perplexity" else metric(sums)[0])
+        for name, metric in METRICS.items()
+        if set(metric.needs) <= set(sums)
+    }
