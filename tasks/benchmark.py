@@ -59,7 +59,13 @@ class Benchmark(typing.Protocol):
 
     @property
     def ks(self) -> tuple[int, ...]:
-        """The numbers of demonstrations that run by default. `(0,)` means that it takes none."""
+        """The numbers of demonstrations that run by default."""
+
+    @property
+    def zero_shot_only(self) -> bool: ...
+
+    def texts(self, sources: Sources, options: Options) -> dict[str, str]:
+        """By instance id, whatever the limit, the text to look for in a corpus. It holds no word of a template."""
 
     def freeze(self, sources: Sources, ks: Sequence[int], options: Options) -> list[Frozen]:
         """Read the data once and fix it for each k. Raises `UnavailableError` if it cannot be had."""

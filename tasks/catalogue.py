@@ -1,7 +1,7 @@
 """Every benchmark and suite by name, and the reading of `--task`, `--suite` and `--k`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,7 +51,18 @@ TABULAR: tuple[Benchmark, ...] = (
     _tables("openml_cc18", "OpenML's classification suite"),
     _tables("openml_ctr23", "OpenML's regression suite"),
 )
-BENCHMARKS: dict[str, Benchmark] = {benchmark.name: benchmark for benchmark in (*GPT3, *TABULAR, *SMOKE)}
+_NIGHTLY_TABLES = (
+    *(f"openml_cc18/{name}" for name in ("cmc", "credit-g", "diabetes")),
+    *(f"openml_ctr23/{name}" for name in ("abalone", "concrete_compressive_strength", "red_wine")),
+)
+NIGHTLY_TABLES = TableBenchmark(
+    "nightly_tables",
+    "six narrow tables of OpenML's two suites",
+    lambda sources: {name: file for wanted in _NIGHTLY_TABLES for name, file in _locate(sources, wanted).items()},
+    ks=(1, 4),
+    members=len(_NIGHTLY_TABLES),
+)
+BENCHMARKS: dict[str, Benchmark] = {each.name: each for each in (*GPT3, *TABULAR, NIGHTLY_TABLES, *SMOKE)}
 
 
 @dataclass(frozen=True)
@@ -68,8 +79,25 @@ def _whole(benchmarks: Sequence[Benchmark]) -> tuple[Work, ...]:
     return tuple(Work(benchmark, benchmark.ks) for benchmark in benchmarks)
 
 
-SUITES = {"all": _whole(GPT3 + TABULAR), "gpt3": _whole(GPT3), "tabular": _whole(TABULAR), "smoke": _whole(SMOKE)}
+_NIGHTLY = {
+    "ptb": (0,),
+    "lambada": (0,),
+    "hellaswag": (0, 5),
+    "nq": (5,),
+    "triviaqa": (5,),
+    "wmt14_fr_en": (5,),
+    "wmt16_en_de": (5,),
+    "nightly_tables": NIGHTLY_TABLES.ks,
+}
+SUITES = {
+    "all": _whole(GPT3 + TABULAR),
+    "gpt3": _whole(GPT3),
+    "tabular": _whole(TABULAR),
+    "nightly": tuple(Work(BENCHMARKS[name], ks, limit=1024) for name, ks in _NIGHTLY.items()),
+    "smoke": _whole(SMOKE),
+}
 
+_YAML = re.compile(r"(?i).+\.ya?ml")
 _OWN_TABLE = re.compile(
     r"(?i)(.+?\.(?:csv|tsv|txt|jsonl|ndjson|arff|parquet|pq|xlsx))(?::(.+?))?(?::(classes|number))?"
 )
@@ -85,9 +113,22 @@ def _own_table(path: Path, target: str | None, kind: str | None) -> TableBenchma
     return TableBenchmark(name, "your own table", lambda sources: {"": file})
 
 
+def _own_task(path: Path) -> Benchmark:
+    from evalq.tasks.own.task import own_task
+
+    benchmark = own_task(path)
+    if benchmark.name in BENCHMARKS:
+        raise InputError(
+            f'{path} would be called {benchmark.name}, as a built-in benchmark is. Give it another "name".'
+        )
+    return benchmark
+
+
 def benchmark_named(task: str) -> Benchmark:
     if task in BENCHMARKS:
         return BENCHMARKS[task]
+    if _YAML.fullmatch(task):
+        return _own_task(Path(task).expanduser())
     if own := _OWN_TABLE.fullmatch(task):
         return _own_table(Path(own[1]).expanduser(), own[2], own[3] and own[3].lower())
     if re.fullmatch(r"openml:[0-9]{1,12}", task) or members(task.partition("/")[0]):
@@ -99,12 +140,35 @@ def benchmark_named(task: str) -> Benchmark:
     raise InputError(f'There is no benchmark "{task}". {suggest(task, BENCHMARKS, "`evalq tasks` lists them.")}')
 
 
-def _suite_named(suite: str) -> tuple[Work, ...]:
+def _suite_named(suite: str, find: Callable[[str], Benchmark]) -> Sequence[Work]:
+    if suite in SUITES:
+        return SUITES[suite]
+    if _YAML.fullmatch(suite):
+        return _own_suite(Path(suite).expanduser(), find)
     if suite in BENCHMARKS:
         raise InputError(f'"{suite}" is a benchmark. Use --task {suite}.')
-    if suite not in SUITES:
-        raise InputError(f'There is no suite "{suite}". {suggest(suite, SUITES, f"Choose one of {_listed()}.")}')
-    return SUITES[suite]
+    raise InputError(f'There is no suite "{suite}". {suggest(suite, SUITES, f"Choose one of {_listed()}.")}')
+
+
+def _own_suite(path: Path, find: Callable[[str], Benchmark]) -> list[Work]:
+    from evalq.tasks.own.spec import read_suite
+
+    work = []
+    for number, entry in enumerate(read_suite(path), 1):
+        try:
+            if entry.task in SUITES:
+                raise InputError(f'"{entry.task}" is a suite. List its benchmarks, or add --suite {entry.task}.')
+            benchmark = find(str(path.parent / Path(entry.task).expanduser()) if _is_file(entry.task) else entry.task)
+            if benchmark.zero_shot_only and any(entry.k or ()):
+                raise InputError(f"{benchmark.name} is zero-shot only. Leave out k.")
+        except InputError as error:
+            raise InputError(f"Entry {number} of {path}: {error}") from None
+        work.append(Work(benchmark, tuple(entry.k or benchmark.ks), limit=entry.limit))
+    return work
+
+
+def _is_file(task: str) -> bool:
+    return bool(_YAML.fullmatch(task) or _OWN_TABLE.fullmatch(task))
 
 
 def _listed() -> str:
@@ -112,24 +176,30 @@ def _listed() -> str:
 
 
 def select(suites: Sequence[str], tasks: Sequence[str], ks: Sequence[int] | None) -> list[Work]:
-    """The benchmarks asked for, each once, with the values of k to run."""
+    """The benchmarks asked for, each once, with the values of k to run and the largest limit that was asked for."""
     if not suites and not tasks:
         raise InputError(f"There is nothing to run. Give --suite ({_listed()}) or --task.")
     if ks is not None and (not ks or min(ks) < 0):
         raise InputError("k is a number of demonstrations, so it is 0 or more. Write it as --k 0,1,8.")
-    asked = [work for suite in suites for work in _suite_named(suite)]
-    named: dict[str, Work] = {}
-    for task in dict.fromkeys(tasks):
-        benchmark = benchmark_named(task)
-        if benchmark.name in named:
-            raise InputError(f"Two tasks would both be called {benchmark.name}. Rename one of the files.")
-        if benchmark.ks == (0,) and ks and 0 not in ks:
+    found: dict[str | Path, Benchmark] = {}
+
+    def find(task: str) -> Benchmark:
+        key = Path(task).expanduser().resolve() if _is_file(task) else task
+        return found.get(key) or found.setdefault(key, benchmark_named(task))
+
+    asked = [work for suite in suites for work in _suite_named(suite, find)]
+    for benchmark in map(find, tasks):
+        if benchmark.zero_shot_only and ks and 0 not in ks:
             raise InputError(f"{benchmark.name} is zero-shot only. Leave out --k, or use --k 0.")
-        named[benchmark.name] = Work(benchmark, benchmark.ks, named=True)
+        asked.append(Work(benchmark, benchmark.ks, named=True))
 
     chosen: dict[str, Work] = {}
-    for work in [*asked, *named.values()]:
-        earlier = chosen.get(work.benchmark.name, work)
-        own = earlier.ks + work.ks if ks is None or work.benchmark.ks == (0,) else ks
-        chosen[work.benchmark.name] = Work(work.benchmark, tuple(sorted(set(own))), work.named)
+    for work in asked:
+        benchmark = work.benchmark
+        earlier = chosen.get(benchmark.name, work)
+        if earlier.benchmark is not benchmark:
+            raise InputError(f"Two tasks would both be called {benchmark.name}. Rename one of them.")
+        own = earlier.ks + work.ks if ks is None or benchmark.zero_shot_only else ks
+        limit = earlier.limit and work.limit and max(earlier.limit, work.limit)
+        chosen[benchmark.name] = Work(benchmark, tuple(sorted(set(own))), work.named, limit)
     return list(chosen.values())

@@ -10,7 +10,7 @@ from evalq.tasks.tables import definition as tables
 from evalq.tasks.tables import shape as table_shape
 from evalq.tasks.text import definition as text
 from evalq.tasks.text import shapes as text_shapes
-from evalq.tasks.text.prompts import render
+from evalq.tasks.text.prompts import header_of, joined
 
 _TABLE, _TABLE_CONTENT = TypeAdapter(tables.Definition), TypeAdapter(tables.Content)
 _TEXT, _TEXT_CONTENT = TypeAdapter(text.Definition), TypeAdapter(text.Content)
@@ -23,7 +23,7 @@ def evaluate(definition: dict[str, Any], content: dict[str, Any], model: Model) 
 
 
 def first_prompt(definition: dict[str, Any], content: dict[str, Any]) -> tuple[str, str]:
-    """A shard's first prompt, as a model with an endless window would get it, and what should follow it."""
+    """A shard's first prompt, as a model with an endless window and no chat template gets it, and its answer."""
     if definition["shape"] == "table":
         table = _TABLE_CONTENT.validate_python(content)
         terminator = _TABLE.validate_python(definition).terminator or tables.TERMINATOR
@@ -32,5 +32,6 @@ def first_prompt(definition: dict[str, Any], content: dict[str, Any]) -> tuple[s
         return "".join(table.question.prompt(shots, row, terminator)), row.label + terminator
     shard = _TEXT_CONTENT.validate_python(content)
     example, shown = shard.items[0].example, [shard.demonstrations[shot] for shot in shard.items[0].shots]
-    prompt = render(_TEXT.validate_python(definition), shown, example.context)
+    rules = _TEXT.validate_python(definition)
+    prompt = joined(rules, header_of(rules, example), shown, example.context)
     return prompt, example.targets[example.gold] if example.targets else ""

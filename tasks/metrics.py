@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from evalq.tasks.text import bleu
 
 Array = NDArray[np.float64]
-Kind = Literal["share", "perplexity", "bleu", "mean"]
+Kind = Literal["share", "perplexity", "loss", "bleu", "mean"]
+"""A perplexity and a loss are better when lower."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,12 @@ def _corpus(name: str) -> Metric:
     return Metric("bleu", (name,), lambda sums: np.array([bleu.corpus_score(name, row) for row in sums.tolist()]))
 
 
-_SHARES = ("accuracy", "accuracy_normalized", "accuracy_last_token", "no_terminator", "no_label")
+_SHARES = ("accuracy", "accuracy_normalized", "accuracy_last_token", "flexible_match", "no_terminator", "no_label")
 _LM_EVAL_SHARES = ("acc", "acc_norm", "exact_match")
 METRICS: dict[str, Metric] = {
     **{name: _mean(name) for name in _SHARES + _LM_EVAL_SHARES},
     "perplexity": _perplexity("words"),
+    "bits_per_byte": Metric("loss", ("logprob", "bytes"), lambda logprob, size: -logprob / size / np.log(2)),
     **{name: _corpus(name) for name in bleu.NAMES},
     "gold_logprob": _mean("gold_logprob", "mean"),
     "gold_token_perplexity": _perplexity("tokens"),

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from typing import Any
 
 
@@ -26,7 +26,11 @@ def unpack(data: bytes) -> Any:
 def set_fields(instance: Any) -> dict[str, Any]:
     """A dataclass's fields less those at their default, so that a new field leaves old hashes as they are."""
     values = ((field, getattr(instance, field.name)) for field in fields(instance))
-    return {field.name: value for field, value in values if field.default is MISSING or value != field.default}
+    return {
+        field.name: set_fields(value) if is_dataclass(value) else value
+        for field, value in values
+        if field.default is MISSING or value != field.default
+    }
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,11 @@ def lm_eval_draws(
     """lm-eval's draws: one generator for the whole task. With `equal`, one spare is drawn and equal rows go."""
     rng = random.Random(seed)
     count = min(pool, k + 1 if equal and k else k)
-    return [
-        [shot for shot in rng.sample(range(pool), count) if not (equal and equal(position, shot))][:k]
-        for position in range(instances)
-    ]
+    draws = []
+    for position in range(instances):
+        shots = [shot for shot in rng.sample(range(pool), count) if not (equal and equal(position, shot))][:k]
+        if equal and len(shots) < k:  # the pool holds the row more than once
+            others = [shot for shot in range(pool) if not equal(position, shot)]
+            shots = rng.sample(others, min(k, len(others)))
+        draws.append(shots)
+    return draws

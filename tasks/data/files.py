@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from evalq.errors import EvalqError, InputError, describe
 from evalq.tasks.data.grid import MAX_COLUMNS, delimited_lines, table_from, trimmed
-from evalq.tasks.data.text import MAX_FILE_BYTES, check_file, read_json_lines, read_text
+from evalq.tasks.data.text import MAX_FILE_BYTES, check_file, read_json_lines, size_text, text_lines
 
 
 def cell_text(value: Any) -> str | None:
@@ -51,23 +52,47 @@ def _arff(path: Path) -> pa.Table:
 
     # Declared as strings, numbers keep their spelling.
     numeric = r"(?im)^([ \t]*@attribute[ \t]+(?:'.*?'|\".*?\"|\S+))[ \t]+(?:numeric|real|integer|date)\b.*$"
-    parsed = arff.loads(re.sub(numeric, r"\1 string", read_text(path)))
+    parsed = arff.loads(re.sub(numeric, r"\1 string", "".join(text_lines(path))))
     names = [name for name, _ in parsed["attributes"]]
     return _text_table(names, [[row[at] for row in parsed["data"]] for at in range(len(names))])
 
 
+def read_parquet(path: Path, limit: int = MAX_FILE_BYTES) -> pa.Table:
+    """Its size is checked before repeated values are spelt out, since a small file can hold any number of them."""
+    try:
+        about = pyarrow.parquet.read_metadata(path)
+        chunks = [about.row_group(at).column(i) for at in range(about.num_row_groups) for i in range(about.num_columns)]
+        _check_unpacked(path, sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks), limit)
+        texts = [field.name for field in about.schema.to_arrow_schema() if is_text(field.type)]
+        with pyarrow.parquet.ParquetFile(path, read_dictionary=texts) as file:
+            table = file.read()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} cannot be read as Parquet ({describe(error)}). Export it again.") from error
+    _check_unpacked(path, sum(_spelt_out(chunk) for column in table.columns for chunk in column.chunks), limit)
+    columns = [
+        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+        for column in table.columns
+    ]
+    return pa.Table.from_arrays(columns, table.column_names)
+
+
+def _spelt_out(array: pa.Array) -> int:
+    if pa.types.is_dictionary(array.type) and is_text(array.type.value_type):
+        return int(pc.sum(pc.binary_length(array.dictionary).take(array.indices), min_count=0).as_py())
+    return int(array.nbytes)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
 def _parquet(path: Path) -> pa.Table:
-    file = pyarrow.parquet.ParquetFile(path)
-    _check_unpacked(path, sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)))
-    table = file.read()
+    table = read_parquet(path)
     names, columns = [], []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if not re.fullmatch(r"__index_level_\d+__", name):  # pandas' row labels
-            if pa.types.is_dictionary(column.type):
-                column = column.cast(column.type.value_type)
-            is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
             names.append(name)
-            columns.append(trimmed(column) if is_text else column)
+            columns.append(trimmed(column) if is_text(column.type) else column)
     return pa.Table.from_arrays(columns, names)
 
 
@@ -82,7 +107,7 @@ def _workbook(path: Path) -> pa.Table:
         sheets = {}
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # type: ignore[attr-defined]
+                sheet.reset_dimensions()
                 lines = [[_sheet_cell(cell) for cell in row] for row in sheet.iter_rows()]
                 if sum(1 for cells in lines if sum(map(bool, cells)) > 1) > 1:
                     sheets[sheet.title] = lines
@@ -100,9 +125,9 @@ def _sheet_cell(cell: Any) -> str:
     return cell_text(cell.value) or ""
 
 
-def _check_unpacked(path: Path, size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise InputError(f"{path} unpacks to over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample of its rows.")
+def _check_unpacked(path: Path, size: int, limit: int = MAX_FILE_BYTES) -> None:
+    if size > limit:
+        raise InputError(f"{path} unpacks to over the limit of {size_text(limit)}. Use a sample of its rows.")
 
 
 READERS: dict[str, Callable[[Path], pa.Table]] = {

@@ -11,10 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evalq.errors import InputError
-from evalq.tasks.data.text import MAX_LINE_CHARACTERS, read_text
+from evalq.tasks.data.text import MAX_LINE_CHARACTERS, text_lines
 
 MAX_COLUMNS = 20_000
 _HEAD_ROWS = 200
+_HEAD_CHARACTERS = 1 << 18
 _CHUNK_CELLS = 200_000
 
 Line = tuple[int, list[str]]
@@ -22,14 +23,15 @@ Line = tuple[int, list[str]]
 
 def delimited_lines(path: Path) -> Iterator[Line]:
     """The rows of a CSV or TSV file, each with its line number."""
-    text = read_text(path)
+    lines = text_lines(path)
+    head = ""
+    while len(head) < _HEAD_CHARACTERS and (line := next(lines, "")):
+        head += line
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-    declared = text.startswith("sep=") and text[5:6] == "\n"  # Excel's own first line
-    delimiter = text[4] if declared else _delimiter(text[: 1 << 20], "\t" if path.suffix.lower() == ".tsv" else ",")
-    lines = io.TextIOWrapper(io.BytesIO(text.encode(errors="replace")), encoding="utf-8", newline="\n")
-    del text
+    declared = head.startswith("sep=") and head[5:6] == "\n"  # Excel's own first line
+    delimiter = head[4] if declared else _delimiter(head, "\t" if path.suffix.lower() == ".tsv" else ",")
     # An open quote would swallow the rest of the file in silence, so a last line is added that must come out alone.
-    reader = csv.reader(chain(lines, ["\n", "\0"]), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(chain(io.StringIO(head), lines, ["\n", "\0"]), delimiter=delimiter, skipinitialspace=True)
     at = 1
     try:
         for cells in reader:

@@ -45,17 +45,18 @@ def hub_file(sources: Sources, repository: str, file: str) -> Path:
         raise _refusal(f"{name}/{file}", error) from error
 
 
-def hub_listing(sources: Sources, name: str) -> tuple[str, list[str]]:
-    """A data set as `id@commit`, and its files. The first answer is kept, which pins the commit for this home."""
+def hub_listing(sources: Sources, repository: str) -> tuple[str, list[str]]:
+    """`id` or `id@revision` as `id@commit`, and its files. The first answer is kept, which pins it for this home."""
     from huggingface_hub import HfApi
 
-    path = sources.cache / "listings" / f"{digest(name)[:16]}.json"
+    name, _, revision = repository.partition("@")
+    path = sources.cache / "listings" / f"{digest(repository)[:16]}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
             _reach_hub(sources)
             try:
-                info = HfApi().dataset_info(name, timeout=sources.timeout)
+                info = HfApi().dataset_info(name, revision=revision or None, timeout=sources.timeout)
             except Exception as error:
                 raise _refusal(name, error) from error
             with written_whole(path) as part:

@@ -1,7 +1,9 @@
 """Text files and JSON Lines as people save them."""
 
+import codecs
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,47 +11,73 @@ from evalq.errors import InputError
 
 MAX_FILE_BYTES = 4 << 30
 MAX_LINE_CHARACTERS = 16 << 20
+MAX_JSON_DEPTH = 100
 
 
-def check_file(path: Path) -> None:
+def size_text(size: int) -> str:
+    return next(f"{size >> shift} {unit}" for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")) if size >> shift)
+
+
+def check_file(path: Path, limit: int = MAX_FILE_BYTES) -> None:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES >> 30} GiB. Use a sample of its rows.")
+    if path.stat().st_size > limit:
+        raise InputError(f"{path} is over the limit of {size_text(limit)}. Make it smaller.")
 
 
-def read_text(path: Path) -> str:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, with any line ends."""
+def _encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        for encoding in (json.detect_encoding(file.read(4)), "cp1252"):
+            file.seek(0)
+            try:
+                if not any(
+                    "\0" in text for text in codecs.iterdecode(iter(partial(file.read, 1 << 20), b""), encoding)
+                ):
+                    return encoding
+            except UnicodeError:
+                continue
+    raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+
+
+def text_lines(path: Path) -> Iterator[str]:
+    """The lines of a file in UTF-8, UTF-16, UTF-32 or Windows-1252. Every kind of line end becomes `\\n`."""
     check_file(path)
     try:
-        data = path.read_bytes()
+        with path.open(encoding=_encoding(path)) as file:
+            for at, line in enumerate(iter(partial(file.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
+                if len(line) > MAX_LINE_CHARACTERS:
+                    limit = f"{MAX_LINE_CHARACTERS:,} characters"
+                    raise InputError(f"Line {at} of {path} is over the limit of {limit}. Split or remove it.")
+                yield line.lstrip("\ufeff")  # files that were joined carry each one's mark
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
-    for encoding in (json.detect_encoding(data), "cp1252"):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+
+
+def _too_deep(row: object) -> bool:
+    level: list[Any] = [row]
+    for _ in range(MAX_JSON_DEPTH):
+        inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
+        level = [item for item in inner if isinstance(item, dict | list)]
+    return bool(level)
 
 
 def read_json_lines(path: Path, *, numbers_as_written: bool = False) -> Iterator[dict[str, Any]]:
     number = str if numbers_as_written else None
     decoder = json.JSONDecoder(parse_float=number, parse_int=number)
-    for at, line in enumerate(read_text(path).split("\n"), 1):
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise InputError(f"Line {at} of {path} is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
-        if not (line := line.lstrip("\ufeff").strip()):
+    for at, line in enumerate(text_lines(path), 1):
+        if not (line := line.strip()):
             continue
         try:
             row = decoder.decode(line)
+            if not isinstance(row, dict):
+                raise InputError(f"Line {at} of {path} is not a JSON object. Write one object a line.")
+            if line.count("[") + line.count("{") > MAX_JSON_DEPTH and _too_deep(row):
+                raise RecursionError
             if "\\ud" in line.lower():
                 json.dumps(row, ensure_ascii=False).encode()  # half a surrogate pair is no text
-        except (ValueError, RecursionError) as error:
-            cause = "it is nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
+        except RecursionError:
+            raise InputError(f"Line {at} of {path} is nested over {MAX_JSON_DEPTH} levels deep. Flatten it.") from None
+        except ValueError as error:
+            cause = getattr(error, "msg", error)
             raise InputError(f"Line {at} of {path} is not valid JSON ({cause}). Write one object a line.") from None
-        if not isinstance(row, dict):
-            raise InputError(f"Line {at} of {path} is not a JSON object. Write one object a line.")
         yield row

@@ -1,15 +1,15 @@
 """Freezes a table benchmark: one shard per table, with the same test rows at every k."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from evalq.errors import EvalqError, InputError, UnavailableError
 from evalq.tasks.benchmark import Frozen, Options, Shard
 from evalq.tasks.data.sources import Sources
-from evalq.tasks.packing import Blob, set_fields
+from evalq.tasks.packing import Blob, digest, set_fields
 from evalq.tasks.shots import block_draws
-from evalq.tasks.tables.definition import TABULA_TERMINATOR, TERMINATOR, Definition
+from evalq.tasks.tables.definition import POOL_ROWS, TABULA_TERMINATOR, TERMINATOR, TEST_ROWS, Definition, instance_id
 
 if TYPE_CHECKING:
     from evalq.tasks.tables.prepare import Prepared, TableFile
@@ -27,48 +27,62 @@ class TableBenchmark:
     ks: tuple[int, ...] = SHOTS
     members: int = 1
     """The number of tables in the published suite."""
-    rows: int | None = None
-    note: str | None = None
+    rows: int = TEST_ROWS
+    zero_shot_only = False
+
+    def texts(self, sources: Sources, options: Options) -> dict[str, str]:
+        texts: dict[str, str] = {}
+        for name, table in self._tables(sources, options, missing=[]):
+            texts |= self._texts(name, table)
+        return texts
 
     def freeze(self, sources: Sources, ks: Sequence[int], options: Options) -> list[Frozen]:
-        from evalq.tasks.tables.prepare import POOL_ROWS, TEST_ROWS
-
         if max(ks) > POOL_ROWS:
             raise InputError(f"A table takes at most {POOL_ROWS} shots. Lower --k from {max(ks)}.")
-        limit = min(options.limit or TEST_ROWS, self.rows or TEST_ROWS)
+        limit = min(options.limit or self.rows, self.rows)
         shards: dict[int, list[Shard]] = {k: [] for k in ks}
-        table_notes: dict[int, list[str]] = {k: [] for k in ks}
-        missing = []
+        notes: dict[int, list[str]] = {k: [] for k in ks}
+        missing: list[tuple[str, str]] = []
+        texts: dict[str, str] = {}
+        for name, table in self._tables(sources, options, missing):
+            texts |= self._texts(name, table)
+            for k in shards:
+                shards[k].append(_shard(name, table, k, limit, options))
+                notes[k] += [f"{name}: {note}" if self.members > 1 else note for note in _notes(table, k, limit)]
+
+        found = len(shards[ks[0]])
+        partial = found != self.members
+        general = [f"partial: {found} tables, the whole suite has {self.members}"] if partial else []
+        stop, chat, rows = options.protocol.stop_past_labels, options.chat_template, digest(texts)
+        definition = set_fields(Definition("table", "accuracy", stop, options.max_length, options.terminator, chat))
+        return [
+            Frozen(k, definition, tuple(shards[k]), (*general, *_few(notes[k])), partial, tuple(missing), rows)
+            for k in ks
+        ]
+
+    def _tables(
+        self, sources: Sources, options: Options, missing: list[tuple[str, str]]
+    ) -> Iterator[tuple[str, "Prepared"]]:
+        """The tables that can be had, one at a time. The others are added to `missing`, with the reason."""
         located = self.locate(sources)
         for name, file in located.items():
             try:
-                table = _prepared(file, sources, options)
+                yield name, _prepared(file, sources, options)
             except EvalqError as error:
                 if len(located) == 1:
                     raise
                 missing.append((name, str(error)))
-                continue
-            for k in ks:
-                shards[k].append(_shard(name, table, k, limit, options))
-                notes = list(table.notes)
-                if len(table.tests) < limit or len(table.pool) < k:
-                    rows, shots = min(len(table.tests), limit), min(len(table.pool), k)
-                    notes.append(f"the table is small: {rows} test rows and {shots} shots")
-                table_notes[k] += [f"{name}: {note}" if len(located) > 1 else note for note in notes]
         if len(missing) == len(located):
             raise UnavailableError(missing[0][1])
 
-        found = len(located) - len(missing)
-        partial = found != self.members
-        general = [self.note] if self.note else []
-        if partial:
-            general.append(f"partial: {found} tables, the published suite has {self.members}")
-        stop = options.protocol.stop_past_labels
-        definition = set_fields(Definition("table", "accuracy", stop, options.max_length, options.terminator))
-        return [
-            Frozen(k, definition, tuple(shards[k]), (*general, *_few(table_notes[k])), partial, tuple(missing))
-            for k in ks
-        ]
+    def _texts(self, name: str, table: "Prepared") -> dict[str, str]:
+        return {instance_id(name, row): table.written[at] for at, row in enumerate(table.tests[: self.rows])}
+
+
+def _notes(table: "Prepared", k: int, limit: int) -> tuple[str, ...]:
+    rows, shots = min(len(table.tests), limit), min(len(table.pool), k)
+    small = [f"the table is small: {rows} test rows and {shots} shots"] if (rows, shots) != (limit, k) else []
+    return (*table.notes, *small)
 
 
 def _few(notes: list[str]) -> list[str]:

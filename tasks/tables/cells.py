@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evalq.errors import InputError
-from evalq.tasks.data.files import cell_text
+from evalq.tasks.data.files import cell_text, is_text
 
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 # What pandas.read_csv takes for a missing value.
@@ -17,10 +17,6 @@ MISSING = (
 )  # fmt: skip
 _COMMA_NUMBER = r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?"
 _THOUSANDS = r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d{1,3})"
-
-
-def is_text(column: pa.ChunkedArray) -> bool:
-    return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
 def all_match(column: pa.ChunkedArray, pattern: str) -> bool:
@@ -45,7 +41,7 @@ def with_decimal_points(table: pa.Table, origin: str, keep: str | None) -> tuple
     """Rewrite `33,6` as `33.6` in columns that hold only such numbers, but not in `keep`. Also gives their names."""
     found = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if name != keep and is_text(column) and pc.any(pc.match_substring(column, ",")).as_py():
+        if name != keep and is_text(column.type) and pc.any(pc.match_substring(column, ",")).as_py():
             values = without_missing(column)
             if all_match(values, _COMMA_NUMBER):
                 found[name] = values
@@ -68,7 +64,7 @@ def as_written(column: pa.ChunkedArray, rows: Sequence[int]) -> list[str]:
 
 def as_loaded(column: pa.ChunkedArray, rows: Sequence[int]) -> list[str]:
     """After pandas has inferred a type from the whole column, and numbers have passed through float32."""
-    if is_text(column):
+    if is_text(column.type):
         column = without_missing(column)
         whole, numeric = all_match(column, r"[-+]?\d+"), all_match(column, NUMBER)
         if all_match(column, "True|False|TRUE|FALSE|true|false"):

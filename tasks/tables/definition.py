@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+TEST_ROWS = 128
+POOL_ROWS = 512
 END_OF_INPUT = "<|endinput|>"
 TERMINATOR = "<|endofcompletion|>"
 TABULA_TERMINATOR = "<|endcompletion|>"
@@ -15,6 +17,7 @@ class Definition:
     stop_past_labels: bool = False
     max_length: int | None = None
     terminator: str | None = None
+    chat: bool = False
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,10 @@ class Row:
     id: str
     features: str
     label: str
+
+
+def instance_id(table: str, row: Row) -> str:
+    return f"{table}/{row.id}" if table else row.id
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,9 @@ class Question:
 
     def prompt(self, shots: list[Row], row: Row, terminator: str) -> tuple[str, ...]:
         return (*(self.ask(shot) + shot.label + terminator for shot in shots), self.ask(row))
+
+    def turns(self, shots: list[Row], row: Row, terminator: str) -> list[str]:
+        return [*(turn for shot in shots for turn in (self.ask(shot), shot.label + terminator)), self.ask(row)]
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-import yaml
-
 from evalq.errors import InputError, describe
 from evalq.tasks.data.files import read_table
-from evalq.tasks.data.text import read_json_lines, read_text
+from evalq.tasks.data.text import read_json_lines
+from evalq.tasks.data.yaml_file import read_yaml
 from evalq.tasks.tables.prepare import TableFile
 from evalq.tasks.tables.target import Kind
 
@@ -41,7 +40,7 @@ def released_table(folder: Path) -> TableFile:
     """A folder with one CSV file, one YAML file and a list of features. Numeric targets are binned already."""
     try:
         (table,), (task,) = folder.glob("*.csv"), folder.glob("*.yaml")
-        config = yaml.safe_load(read_text(task))
+        config = read_yaml(task)
         columns = list(read_json_lines(folder / FEATURE_LIST))
         (target,) = (column["name"] for column in columns if column.get("is_target"))
         mappings = {column["name"]: column.get("value_mapping") for column in columns}
@@ -59,7 +58,7 @@ def released_table(folder: Path) -> TableFile:
                 if mapping
             },
         )
-    except (ValueError, KeyError, AttributeError, RecursionError, yaml.YAMLError) as error:
+    except (ValueError, KeyError, AttributeError) as error:
         raise InputError(
             f"{folder} needs one CSV file, one YAML file and a {FEATURE_LIST} with one target ({describe(error)})."
         ) from error

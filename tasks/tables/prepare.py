@@ -15,13 +15,11 @@ from evalq.tasks.data.sources import signature, written_whole
 from evalq.tasks.packing import digest, pack, unpack
 from evalq.tasks.shots import shuffled
 from evalq.tasks.tables.cells import as_loaded, as_written, texts, with_decimal_points
-from evalq.tasks.tables.definition import Question, Row
+from evalq.tasks.tables.definition import POOL_ROWS, TEST_ROWS, Question, Row
 from evalq.tasks.tables.target import Kind, read_target
 
-TEST_ROWS = 128
-POOL_ROWS = 512
 _SMALL_POOL = 32
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -46,6 +44,8 @@ class Prepared:
     tests: tuple[Row, ...]
     pool: tuple[Row, ...]
     """Where demonstrations come from. It shares no row with `tests`."""
+    written: tuple[str, ...]
+    """Each test row's cells as the file has them, to look for in a corpus."""
     notes: tuple[str, ...]
 
 
@@ -102,7 +102,9 @@ def prepare(file: TableFile, *, seed: int, authors_loader: bool) -> Prepared:
     rows = tuple(Row(str(at), text, labels[target.codes[at]]) for at, text in zip(picked, sentences, strict=True))
     offered = dict.fromkeys(labels[at] for at in shuffled(len(labels), seed, "labels"))
     majority = labels[np.bincount(target.codes[usable]).argmax()]
-    return Prepared(question_for(file, list(offered)), majority, rows[:tests], rows[tests:], tuple(notes))
+    cells = zip(*(texts(column.take(picked[:tests])) for column in table.columns), strict=True)
+    written = tuple(" ".join(filter(None, row)) for row in cells)
+    return Prepared(question_for(file, list(offered)), majority, rows[:tests], rows[tests:], written, tuple(notes))
 
 
 def prepare_once(file: TableFile, cache: Path, *, seed: int, authors_loader: bool) -> Prepared:

@@ -2,20 +2,24 @@
 
 from evalq.tasks.records import Instance, Outcome, Record, Statistics
 from evalq.tasks.requests import Generate, Generated, Model, Request, Score, Scored
-from evalq.tasks.tables.definition import TABULA_TERMINATOR, TERMINATOR, Content, Definition
+from evalq.tasks.tables.definition import TABULA_TERMINATOR, TERMINATOR, Content, Definition, Item, instance_id
 
 _WINDOW = 8192
 _MAX_TOKENS = 128
 
 
+def _prompt(definition: Definition, content: Content, item: Item, terminator: str, model: Model) -> tuple[str, ...]:
+    shots = [content.demonstrations[shot] for shot in item.shots]
+    if definition.chat:
+        return (model.chat(content.question.turns(shots, item.row, terminator)),)
+    return content.question.prompt(shots, item.row, terminator)
+
+
 def evaluate(definition: Definition, content: Content, model: Model) -> Outcome:
     window = min(model.length, definition.max_length or _WINDOW)
     terminator = definition.terminator or (TABULA_TERMINATOR if model.is_token(TABULA_TERMINATOR) else TERMINATOR)
-    question, labels = content.question, content.question.labels
-    prompts = [
-        question.prompt([content.demonstrations[shot] for shot in item.shots], item.row, terminator)
-        for item in content.items
-    ]
+    labels = content.question.labels
+    prompts = [_prompt(definition, content, item, terminator, model) for item in content.items]
     answer = max(model.count((label + terminator,)) for label in labels) - model.count(("",))
     for prompt in prompts:
         if (needed := model.count(prompt) + answer) > window:
@@ -47,7 +51,7 @@ def evaluate(definition: Definition, content: Content, model: Model) -> Outcome:
         }
         # Every table weighs the same in its suite, however many rows it has.
         statistics: Statistics = {name: value / len(content.items) for name, value in counts.items()}
-        name = f"{content.table}/{item.row.id}" if content.table else item.row.id
+        name = instance_id(content.table, item.row)
         text = output.text + (output.stop or "")
         instance = Instance(name, "".join(prompt), item.row.label, text, correct, gold.logprob, len(item.shots))
         records.append(Record(instance, statistics, item.cluster))

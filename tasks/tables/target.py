@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from evalq.errors import InputError
-from evalq.tasks.tables.cells import MISSING, NUMBER, all_match, is_text, texts, without_missing
+from evalq.tasks.data.files import is_text
+from evalq.tasks.tables.cells import MISSING, NUMBER, all_match, texts, without_missing
 
 Kind = Literal["classes", "number"]
 MAX_CLASSES = 1000
@@ -39,7 +40,7 @@ def read_target(column: pa.ChunkedArray, kind: Kind | None, what: str) -> Target
         target = _quartiles(numbers)
     else:
         target = _classes(
-            without_missing(column, (*MISSING, "?")) if numbers is not None and is_text(column) else column
+            without_missing(column, (*MISSING, "?")) if numbers is not None and is_text(column.type) else column
         )
         rows, classes = int((target.codes >= 0).sum()), len(target.labels)
         if classes > MAX_CLASSES or (kind is None and classes > max(_FEW_VALUES, rows // 2)):
@@ -53,7 +54,7 @@ def read_target(column: pa.ChunkedArray, kind: Kind | None, what: str) -> Target
 
 
 def _numbers(column: pa.ChunkedArray) -> NDArray[np.float64] | None:
-    if is_text(column):
+    if is_text(column.type):
         column = without_missing(column, (*MISSING, "?"))
         if not all_match(column, NUMBER):
             return None
@@ -64,14 +65,14 @@ def _numbers(column: pa.ChunkedArray) -> NDArray[np.float64] | None:
 
 
 def _first_text(column: pa.ChunkedArray) -> str:
-    if is_text(column):
+    if is_text(column.type):
         column = without_missing(column, (*MISSING, "?"))
         column = column.filter(pc.invert(pc.match_substring_regex(column, f"^(?:{NUMBER})$")))
     return "".join(str(text)[:40] for text in texts(column.drop_null().slice(0, 1)))
 
 
 def _mostly_numbers(column: pa.ChunkedArray) -> bool:
-    if not is_text(column):
+    if not is_text(column.type):
         return False
     return bool(0.5 < pc.mean(pc.match_substring_regex(without_missing(column), f"^(?:{NUMBER})$")).as_py() < 1)
 

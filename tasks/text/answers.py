@@ -2,8 +2,13 @@
 
 import re
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
+from evalq.errors import InputError
+
+_PATTERN_SECONDS = 5
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _SPACED_PUNCTUATION = str.maketrans(dict.fromkeys(string.punctuation + "‘’´", " "))
 
@@ -22,3 +27,41 @@ RULES: dict[str, Callable[[str], str]] = {
     "lm-eval": _lm_eval,
     "lm-eval-nq": lambda text: _lm_eval(re.sub(r"\b(?:[Tt]he|[Aa]n?) ", "", text)),
 }
+
+
+@dataclass(frozen=True)
+class Match:
+    """A user's rule: where the answer stands in an output, and which differences do not count."""
+
+    pattern: str | None = None
+    take: Literal["first", "last"] = "first"
+    ignore: tuple[str, ...] = ()
+    ignore_case: bool = False
+    ignore_punctuation: bool = False
+
+    def extract(self, output: str) -> str | None:
+        """The first group of the pattern that holds text, or the whole match if it has no group."""
+        if self.pattern is None:
+            return output.strip()
+        found = _timed("findall", self.pattern, output)
+        taken = found[0 if self.take == "first" else -1] if found else ()
+        return next((group.strip() for group in ([taken] if isinstance(taken, str) else taken) if group), None)
+
+    def accepts(self, output: str, answers: Sequence[str]) -> bool:
+        answer = self.extract(output)
+        return answer is not None and self._reduced(answer) in (self._reduced(one.strip()) for one in answers)
+
+    def _reduced(self, text: str) -> str:
+        for pattern in self.ignore:
+            text = _timed("sub", pattern, "", text)
+        text = text.lower() if self.ignore_case else text
+        return text.translate(_NO_PUNCTUATION) if self.ignore_punctuation else text
+
+
+def _timed(function: str, pattern: str, *texts: str) -> Any:
+    import regex  # type: ignore[import-untyped, unused-ignore]
+
+    try:
+        return getattr(regex, function)(pattern, *texts, timeout=_PATTERN_SECONDS)
+    except TimeoutError:
+        raise InputError(f"The pattern {pattern} takes over {_PATTERN_SECONDS} s on one output. Simplify it.") from None

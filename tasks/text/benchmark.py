@@ -1,18 +1,18 @@
 """Freezes a text benchmark: picks its instances, draws their demonstrations and cuts them into shards."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 
 from evalq.errors import InputError, describe
 from evalq.tasks.benchmark import Frozen, Options, Shard
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import Row, Rows, Split
-from evalq.tasks.packing import Blob, set_fields
-from evalq.tasks.shots import block_draws, lm_eval_draws, shuffled
-from evalq.tasks.text.definition import Definition, Example
+from evalq.tasks.packing import Blob, digest, set_fields
+from evalq.tasks.shots import shuffled
+from evalq.tasks.text.definition import UNPROMPTED, Definition, Example
+from evalq.tasks.text.draws import Draw, Drawing, Examples, draw
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,7 @@ class Style:
     example: Callable[[Row], Example]
     test: Split
     pool: Split | None = None
-    spare_draw: bool = False
-    """lm-eval draws k + 1 for this task, to discard the evaluated row."""
+    drawing: Drawing = Drawing()  # noqa: RUF009 (it is frozen)
 
 
 @dataclass(frozen=True)
@@ -41,65 +40,45 @@ class TextBenchmark:
     note: str | None = None
     shard_size: int = 256
 
+    @property
+    def zero_shot_only(self) -> bool:
+        return self.style.definition.shape in UNPROMPTED
+
+    def texts(self, sources: Sources, options: Options) -> dict[str, str]:
+        style = self._style(0, options)
+        return _texts(self._examples(style, style.test.read(sources)))
+
     def freeze(self, sources: Sources, ks: Sequence[int], options: Options) -> list[Frozen]:
         read = cache(lambda split: split.read(sources))
         return [self._freeze(read, k, options) for k in ks]
 
+    def _style(self, k: int, options: Options) -> Style:
+        if options.protocol.prompts == "lm-eval" and self.lm_eval:
+            return self.lm_eval
+        return self.few_shot if k and self.few_shot else self.style
+
+    def _examples(self, style: Style, test: Rows) -> list[Example]:
+        examples = [_render(style, test, index) for index in range(len(test.rows))]
+        return self.passages(examples) if self.passages else examples
+
     def _freeze(self, read: Callable[[Split], Rows], k: int, options: Options) -> Frozen:
-        protocol = options.protocol
-        style = self.few_shot if k and self.few_shot else self.style
-        if protocol.prompts == "lm-eval" and self.lm_eval:
-            style = self.lm_eval
+        protocol, style = options.protocol, self._style(k, options)
         test = read(style.test)
         pool = read(style.pool) if k and style.pool else Rows([], "", None)
-        if k > len(pool.rows):
-            raise InputError(f"{self.name} has {len(pool.rows)} demonstrations to draw from. Lower --k from {k}.")
-
-        examples = [_render(style, test, index) for index in range(len(test.rows))]
-        if self.passages:
-            examples = self.passages(examples)
+        examples = self._examples(style, test)
         shuffle = protocol.shuffled and not self.passages
         order = shuffled(len(examples), options.seed, "instances") if shuffle else range(len(examples))
         ids = list(islice(order, options.limit))
-        demonstration = cache(lambda index: _render(style, pool, index))
-        identity = cache(_identity)
-
-        def duplicate(position: int, shot: int) -> bool:
-            return identity(examples[ids[position]].context) == identity(demonstration(shot).context)
-
-        def equal(position: int, shot: int) -> bool:
-            return test.rows[ids[position]] == pool.rows[shot]
-
-        size, seed = len(pool.rows), options.seed
-        if protocol.sampler == "lm-eval":
-            draws = lm_eval_draws(len(ids), size, k, seed=seed, equal=equal if style.spare_draw else None)
-        else:
-            draws = block_draws(len(ids), size, k, seed=seed, block=protocol.text_block, clashes=duplicate)
-
-        def cluster(position: int) -> str:
-            if k and protocol.text_block > 1:
-                return f"block {position // protocol.text_block}"
-            return examples[ids[position]].group or str(ids[position])
+        demonstration = cache(partial(_render, style, pool))
+        evaluated, offered = Examples(test.rows, examples.__getitem__), Examples(pool.rows, demonstration)
+        draws = draw(self.name, ids, evaluated, offered, k, style.drawing, options)
 
         shards = []
         for start in range(0, len(ids), self.shard_size):
-            positions = range(start, min(start + self.shard_size, len(ids)))
-            used = sorted({shot for position in positions for shot in draws[position]})
-            place = {shot: at for at, shot in enumerate(used)}
-            content = {
-                "items": [
-                    {
-                        "id": str(ids[position]),
-                        "example": set_fields(examples[ids[position]]),
-                        "shots": [place[shot] for shot in draws[position]],
-                        "cluster": cluster(position),
-                    }
-                    for position in positions
-                ],
-                "demonstrations": [demonstration(shot).demonstration for shot in used],
-                "before": [example.context for example in examples[:start]] if self.passages else [],
-            }
-            shards.append(Shard(Blob.of(content), len(positions), f"instances {start + 1} to {positions.stop}"))
+            own = draws[start : start + self.shard_size]
+            before = [example.context for example in examples[:start]] if self.passages else []
+            blob = _blob(own, examples, demonstration, before)
+            shards.append(Shard(blob, len(own), f"instances {start + 1} to {start + len(own)}"))
 
         definition = replace(
             style.definition,
@@ -107,27 +86,41 @@ class TextBenchmark:
             window=protocol.text_window,
             max_length=options.max_length,
             overflow=protocol.overflow,
+            chat=options.chat_template and not self.zero_shot_only,
         )
         notes = [self.note] if self.note else []
         if test.partial:
             notes.append(f"partial: {test.partial}")
         if pool.partial and style.pool != style.test:
             notes.append(f"demonstrations: {pool.partial}")
-        return Frozen(k, set_fields(definition), tuple(shards), tuple(notes), partial=bool(test.partial))
+        rows = digest(_texts(examples))
+        return Frozen(k, set_fields(definition), tuple(shards), tuple(notes), bool(test.partial), rows=rows)
 
 
-def _identity(context: str) -> str:
-    """Equal for two examples that differ only in case, spacing or punctuation."""
-    return re.sub(r"\W+", "", context.casefold())
+def _texts(examples: list[Example]) -> dict[str, str]:
+    return {str(index): example.plain for index, example in enumerate(examples)}
+
+
+def _blob(draws: list[Draw], examples: list[Example], pool: Callable[[int], Example], before: list[str]) -> Blob:
+    used = sorted({shot for one in draws for shot in one.shots})
+    place = {shot: at for at, shot in enumerate(used)}
+    items = [
+        {
+            "id": str(one.instance),
+            "example": set_fields(replace(examples[one.instance], plain="", shown=None)),
+            "shots": [place[shot] for shot in one.shots],
+            "cluster": one.block or examples[one.instance].group or str(one.instance),
+        }
+        for one in draws
+    ]
+    return Blob.of({"items": items, "demonstrations": [pool(shot).demonstration for shot in used], "before": before})
 
 
 def _render(style: Style, rows: Rows, index: int) -> Example:
     try:
         example = style.example(rows.rows[index])
-        if example.targets and not (example.gold >= 0 and example.targets[example.gold]):
+        if style.definition.shape not in UNPROMPTED and not 0 <= example.gold < len(example.targets):
             raise ValueError("its right answer is missing")
-        if style.definition.shape != "stream" and not example.targets:
-            raise ValueError("it has no answer")
     except KeyError as error:
         raise InputError(f"Row {index + 1} of {rows.origin} has no field {error}. Add it, or remove the row.") from None
     except (TypeError, ValueError, IndexError, AttributeError) as error:

@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-ShapeName = Literal["choice", "completion", "answer", "translation", "stream"]
+from evalq.tasks.text.answers import Match
+
+ShapeName = Literal["choice", "completion", "answer", "translation", "stream", "document"]
+UNPROMPTED: tuple[ShapeName, ...] = ("stream", "document")
+Demonstration = tuple[str, str]
+"""A context, and the answer that follows it."""
 
 
 @dataclass(frozen=True)
@@ -20,10 +25,17 @@ class Example:
     max_tokens: int | None = None
     words: int = 1
     """What perplexity divides by."""
+    contexts: tuple[str, ...] = ()
+    """One for each option, where the options differ in their context. `context` is then the right one's."""
+    header: str | None = None
+    """Takes the place of the definition's."""
+    part: str = ""
+    plain: str = ""
+    """Its own words without the prompt's, to look for in a corpus. Shards leave it out."""
 
     @property
-    def demonstration(self) -> str:
-        return self.context + (self.targets[self.gold] if self.shown is None else self.shown)
+    def demonstration(self) -> Demonstration:
+        return self.context, self.targets[self.gold] if self.shown is None else self.shown
 
 
 @dataclass(frozen=True)
@@ -32,10 +44,15 @@ class Definition:
     metric: str
     header: str = ""
     separator: str = "\n\n"
+    gap: str = " "
+    """What every target starts with."""
     stops: tuple[str, ...] = ("\n",)
     skip_blank: bool = True
     max_tokens: int = 256
-    matches: tuple[tuple[str, str], ...] = ()
+    match: Match | None = None
+    """How `accuracy` finds and compares a generated answer. Without it, the whole output must equal one."""
+    flexible_match: Match | None = None
+    rules: tuple[tuple[str, str], ...] = ()
     """Further metrics of a generated answer, each with its rule in `answers.RULES`."""
     language: str = "en"
     lm_eval_metrics: tuple[str, ...] = ()
@@ -43,6 +60,7 @@ class Definition:
     window: int | None = None
     max_length: int | None = None
     overflow: Literal["drop", "cut"] = "drop"
+    chat: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +77,6 @@ class Content:
     """What a shard holds."""
 
     items: tuple[Item, ...]
-    demonstrations: tuple[str, ...] = ()
+    demonstrations: tuple[Demonstration, ...] = ()
     before: tuple[str, ...] = ()
     """Of a stream, the passages ahead of this shard."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from evalq.tasks.data.splits import FormSplit, HubSplit, Row
 from evalq.tasks.text.benchmark import Style, TextBenchmark
 from evalq.tasks.text.definition import Definition, Example
+from evalq.tasks.text.draws import Drawing
 
 _CHOICE = Definition("choice", "accuracy")
 
@@ -18,7 +19,9 @@ def _clean(text: str) -> str:
 def _activity(row: Row, second_sentence: str) -> Example:
     context = _clean(row["activity_label"] + ": " + row["ctx_a"] + " " + second_sentence)
     endings = tuple(f" {_clean(ending)}" for ending in _listed(row["endings"]))
-    return Example(context, endings, int(row["label"]), group=row.get("source_id"))
+    gold = int(row["label"])
+    plain = _clean(f"{row['ctx_a']} {row['ctx_b']}") + endings[gold]
+    return Example(context, endings, gold, group=row.get("source_id"), plain=plain)
 
 
 def _listed(endings: object) -> list[str]:
@@ -38,7 +41,8 @@ def _hellaswag_lm_eval(row: Row) -> Example:
 def _story(row: Row) -> Example:
     story = " ".join(row[f"InputSentence{number}"] for number in (1, 2, 3, 4))
     endings = tuple(" " + row[f"RandomFifthSentenceQuiz{number}"] for number in (1, 2))
-    return Example(story, endings, int(row["AnswerRightEnding"]) - 1)
+    gold = int(row["AnswerRightEnding"]) - 1
+    return Example(story, endings, gold, plain=story + endings[gold])
 
 
 _REPOSITORY = "Rowan/hellaswag@218ec52e09a7e7462a5400043bb9a69a41d06b76"
@@ -57,7 +61,9 @@ HELLASWAG = TextBenchmark(
     "the likeliest of four endings",
     ks=(0, 1, 20),
     style=Style(_CHOICE, _hellaswag, *_SWAG),
-    lm_eval=Style(replace(_CHOICE, lm_eval_metrics=("acc", "acc_norm")), _hellaswag_lm_eval, *_SWAG, spare_draw=True),
+    lm_eval=Style(
+        replace(_CHOICE, lm_eval_metrics=("acc", "acc_norm")), _hellaswag_lm_eval, *_SWAG, Drawing(spare=True)
+    ),
 )
 STORYCLOZE = TextBenchmark(
     "storycloze",

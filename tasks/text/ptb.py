@@ -21,13 +21,19 @@ def detokenize(line: str) -> str:
 
 
 def _line(row: Row) -> Example:
-    return Example(detokenize(row["sentence"]) + "\n", (), words=len(row["sentence"].split()) + 1)
+    sentence = row["sentence"]
+    return Example(detokenize(sentence) + "\n", (), words=len(sentence.split()) + 1, plain=sentence.strip())
 
 
 def _passages(lines: list[Example]) -> list[Example]:
     groups = (lines[start : start + _PASSAGE_LINES] for start in range(0, len(lines), _PASSAGE_LINES))
     return [
-        Example("".join(line.context for line in group), (), words=sum(line.words for line in group))
+        Example(
+            "".join(line.context for line in group),
+            (),
+            words=sum(line.words for line in group),
+            plain="\n".join(line.plain for line in group),
+        )
         for group in groups
     ]
 

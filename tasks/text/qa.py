@@ -7,6 +7,7 @@ from dataclasses import replace
 from evalq.tasks.data.splits import HubSplit, Row
 from evalq.tasks.text.benchmark import Style, TextBenchmark
 from evalq.tasks.text.definition import Definition, Example
+from evalq.tasks.text.draws import Drawing
 
 
 def _targets(answers: str | list[str]) -> tuple[str, ...]:
@@ -14,9 +15,8 @@ def _targets(answers: str | list[str]) -> tuple[str, ...]:
 
 
 def _ask(question: str, answers: str | list[str]) -> Example:
-    question = question.strip()
-    mark = "" if question.endswith("?") else "?"
-    return Example(f"Q: {question[0].upper()}{question[1:]}{mark}\nA:", _targets(answers))
+    asked = question.strip().removesuffix("?")
+    return Example(f"Q: {asked[0].upper()}{asked[1:]}?\nA:", _targets(answers), plain=question)
 
 
 def _trivia(row: Row) -> Example:
@@ -24,11 +24,12 @@ def _trivia(row: Row) -> Example:
 
 
 def _nq_lm_eval(row: Row) -> Example:
-    return Example("Q: " + row["question"] + "?\nA:", _targets(row["answer"]))
+    return Example("Q: " + row["question"] + "?\nA:", _targets(row["answer"]), plain=row["question"])
 
 
 def _trivia_lm_eval(row: Row) -> Example:
-    return Example("Question: " + row["question"] + "?\nAnswer:", _targets(row["answer"]["aliases"]))
+    question = row["question"]
+    return Example("Question: " + question + "?\nAnswer:", _targets(row["answer"]["aliases"]), plain=question)
 
 
 def _webqs_lm_eval(row: Row) -> Example:
@@ -36,16 +37,17 @@ def _webqs_lm_eval(row: Row) -> Example:
     for target in sorted(_targets(row["answers"])):
         if not (kept and target.startswith(kept[-1])):
             kept.append(target)
-    return Example("Question: " + row["question"] + "\nAnswer:", tuple(kept))
+    question = row["question"]
+    return Example("Question: " + question + "\nAnswer:", tuple(kept), words=len(kept[0].split()), plain=question)
 
 
 def _paper(rule: str) -> Definition:
-    return Definition("answer", "accuracy", max_tokens=32, matches=(("accuracy_normalized", rule),))
+    return Definition("answer", "accuracy", max_tokens=32, rules=(("accuracy_normalized", rule),))
 
 
 def _lm_eval(rule: str, lm_eval_rule: str) -> Definition:
-    matches = (("accuracy_normalized", rule), ("exact_match", lm_eval_rule))
-    return Definition("answer", "accuracy", stops=("\n", ".", ","), skip_blank=False, matches=matches)
+    rules = (("accuracy_normalized", rule), ("exact_match", lm_eval_rule))
+    return Definition("answer", "accuracy", stops=("\n", ".", ","), skip_blank=False, rules=rules)
 
 
 def _splits(name: str, repository: str, test: str, rows: int, pool_rows: int | None) -> tuple[HubSplit, HubSplit]:
@@ -70,7 +72,7 @@ NQ = TextBenchmark(
     "Natural Questions, closed book",
     ks=(0, 1, 64),
     style=Style(_paper("squad"), lambda row: _ask(row["question"], row["answer"]), *_NQ),
-    lm_eval=Style(_NQ_LM_EVAL, _nq_lm_eval, *_NQ, spare_draw=True),
+    lm_eval=Style(_NQ_LM_EVAL, _nq_lm_eval, *_NQ, Drawing(spare=True)),
 )
 WEBQS = TextBenchmark(
     "webqs",
@@ -84,5 +86,6 @@ TRIVIAQA = TextBenchmark(
     "TriviaQA, closed book",
     ks=(0, 1, 64),
     style=Style(_paper("triviaqa"), _trivia, *_TRIVIA_WIKIPEDIA),
-    lm_eval=Style(_lm_eval("triviaqa", "lm-eval"), _trivia_lm_eval, *_TRIVIA_ALL, spare_draw=True),
+    lm_eval=Style(_lm_eval("triviaqa", "lm-eval"), _trivia_lm_eval, *_TRIVIA_ALL, Drawing(spare=True)),
+    note="GPT-3's authors found 17% of it in their training data; `evalq contamination` checks yours",
 )

@@ -8,9 +8,9 @@ from typing import Any
 from evalq.tasks.records import Instance, Outcome, Record, Statistics
 from evalq.tasks.requests import Generate, Generated, Model, Request, Score, Scored, ScoreText
 from evalq.tasks.text import bleu
-from evalq.tasks.text.answers import RULES
-from evalq.tasks.text.definition import Content, Definition, Example, ShapeName
-from evalq.tasks.text.prompts import fitter
+from evalq.tasks.text.answers import RULES, Match
+from evalq.tasks.text.definition import UNPROMPTED, Content, Definition, Example, ShapeName
+from evalq.tasks.text.prompts import Prompter
 
 _BLEUS = ("bleu", "sacrebleu", "sacrebleu_intl")
 
@@ -29,10 +29,12 @@ def _choice(definition: Definition, example: Example, options: Sequence[Scored])
         return max(range(len(options)), key=lambda i: options[i].logprob / max(lengths[i], 1))
 
     picked = best([option.tokens for option in options])
-    lm_eval = {"acc": best([1] * len(options)), "acc_norm": best([len(target) - 1 for target in example.targets])}
+    texts = example.contexts or [target.removeprefix(definition.gap) for target in example.targets]
+    lm_eval = {"acc": best([1] * len(options)), "acc_norm": best([len(text) for text in texts])}
     scores = {name: float(lm_eval[name] == example.gold) for name in definition.lm_eval_metrics}
-    output = example.targets[picked].strip()
-    return _Judgement(output, picked == example.gold, options[example.gold], dict(scores), scores)
+    statistics: Statistics = {**scores, "accuracy": float(picked == example.gold)}
+    picked = lm_eval.get(definition.metric, picked)  # an instance shows the choice that its headline score counts
+    return _Judgement(texts[picked].strip(), picked == example.gold, options[example.gold], statistics, scores)
 
 
 def _completion(definition: Definition, example: Example, answers: Sequence[Scored]) -> _Judgement:
@@ -44,10 +46,15 @@ def _completion(definition: Definition, example: Example, answers: Sequence[Scor
 
 
 def _answer(definition: Definition, example: Example, responses: tuple[Generated, Scored]) -> _Judgement:
-    output = responses[0].text.strip()
-    accepted = [target.removeprefix(" ") for target in example.targets]
-    scores = {name: float(RULES[rule](output) in map(RULES[rule], accepted)) for name, rule in definition.matches}
-    return _Judgement(output, output in map(str.strip, accepted), responses[1], dict(scores), scores)
+    text, match = responses[0].text, definition.match or Match()
+    accepted = [target.removeprefix(definition.gap) for target in example.targets]
+    answer, correct = match.extract(text), match.accepts(text, accepted)
+    scores = dict.fromkeys(definition.lm_eval_metrics, float(correct))
+    for name, rule in definition.rules:
+        scores[name] = float(answer is not None and RULES[rule](answer) in map(RULES[rule], accepted))
+    if definition.flexible_match:
+        scores["flexible_match"] = float(definition.flexible_match.accepts(text, accepted))
+    return _Judgement(text.strip(), correct, responses[1], dict(scores), scores)
 
 
 def _translation(definition: Definition, example: Example, responses: tuple[Generated, Scored]) -> _Judgement:
@@ -64,12 +71,18 @@ def _stream(definition: Definition, example: Example, responses: Sequence[Scored
     return _Judgement(None, None, responses[0], {"words": example.words}, {"words": example.words})
 
 
+def _document(definition: Definition, example: Example, responses: Sequence[Scored]) -> _Judgement:
+    sizes: dict[str, float] = {"words": example.words, "bytes": len(example.context.encode())}
+    return _Judgement(None, None, responses[0], dict(sizes), sizes)
+
+
 _JUDGES: dict[ShapeName, Callable[[Definition, Example, Any], _Judgement]] = {
     "choice": _choice,
     "completion": _completion,
     "answer": _answer,
     "translation": _translation,
     "stream": _stream,
+    "document": _document,
 }
 
 
@@ -80,27 +93,29 @@ class _Question:
     requests: list[Request]
 
 
-def _stream_questions(content: Content) -> list[_Question]:
+def _text_questions(content: Content, *, continuous: bool) -> list[_Question]:
     passages = content.before + tuple(item.example.context for item in content.items)
     return [
-        _Question(passages[at], 0, [ScoreText(passages[at], passages[:at])])
+        _Question(passages[at], 0, [ScoreText(passages[at], passages[:at] if continuous else ())])
         for at in range(len(content.before), len(passages))
     ]
 
 
 def _prompted_questions(definition: Definition, content: Content, model: Model, window: int) -> list[_Question]:
-    fit, start = fitter(definition, model), model.count(("",))
+    prompter, start = Prompter(definition, model), model.count(("",))
     generates = definition.shape in ("answer", "translation")
     questions = []
     for item in content.items:
         example = item.example
-        targets = [example.targets[example.gold]] if generates else example.targets
+        scored = [example.targets[example.gold]] if generates else example.targets
+        targets = [prompter.continuation(target) for target in scored]
         max_tokens = example.max_tokens or definition.max_tokens
         reserve = max_tokens if definition.overflow == "cut" else min(max_tokens, window // 2)
         longest = max(model.count((target,)) - start for target in targets) if item.shots else 0
         room = window - max(longest, reserve if generates else 0)
-        prompt, shots = fit([content.demonstrations[shot] for shot in item.shots], example.context, room)
-        requests: list[Request] = [Score((prompt,), target) for target in targets]
+        prompts, shots = prompter.fit(example, [content.demonstrations[shot] for shot in item.shots], room)
+        prompt = prompts[example.gold]
+        requests: list[Request] = [Score((prompts[at],), target) for at, target in enumerate(targets)]
         if generates:
             stops, beams = definition.stops, definition.beams
             requests.insert(0, Generate((prompt,), stops, max_tokens, reserve, beams, skip_blank=definition.skip_blank))
@@ -110,8 +125,8 @@ def _prompted_questions(definition: Definition, content: Content, model: Model, 
 
 def evaluate(definition: Definition, content: Content, model: Model) -> Outcome:
     window = min(model.length, definition.max_length or definition.window or model.length)
-    if definition.shape == "stream":
-        questions = _stream_questions(content)
+    if definition.shape in UNPROMPTED:
+        questions = _text_questions(content, continuous=definition.shape == "stream")
     else:
         questions = _prompted_questions(definition, content, model, window)
     requests = [request for question in questions for request in question.requests]
@@ -125,14 +140,14 @@ def evaluate(definition: Definition, content: Content, model: Model) -> Outcome:
         statistics = judged.statistics | {"weight": 1, "logprob": logprob, "tokens": judged.gold.tokens}
         gold = ""
         if item.example.targets:
-            gold = item.example.targets[item.example.gold].strip()
+            gold = (item.example.contexts or item.example.targets)[item.example.gold].strip()
             statistics["gold_logprob"] = logprob
         if judged.correct is not None:
-            statistics["accuracy"] = float(judged.correct)
+            statistics.setdefault("accuracy", float(judged.correct))
         instance = Instance(
             item.id, question.prompt, gold, judged.output, judged.correct, logprob, question.shots, truncated,
             judged.scores,
         )  # fmt: skip
-        records.append(Record(instance, statistics, item.cluster))
+        records.append(Record(instance, statistics, item.cluster, item.example.part))
     scored_by_sacrebleu = _BLEUS + definition.lm_eval_metrics if definition.shape == "translation" else ()
     return Outcome(records, signatures=bleu.signatures(scored_by_sacrebleu))

@@ -27,10 +27,10 @@ def translation(source: str, target: str) -> TextBenchmark:
     pool = HubSplit(f"{folder}/demos.jsonl", repository, files.format("validation"), pool_rows)
 
     def example(row: Row, before: str, after: str) -> Example:
-        sentence = row["translation"][source]
+        sentence, answer = row["translation"][source], " " + row["translation"][target]
         # Three tokens to four characters of the source is ample, and ends an output that loops.
         limit = min(256, 16 + len(sentence) * 3 // 4)
-        return Example(before + sentence + after, (" " + row["translation"][target],), max_tokens=limit)
+        return Example(before + sentence + after, (answer,), max_tokens=limit, plain=sentence + answer)
 
     def question(row: Row) -> Example:
         return example(row, f"Q: What is the {_LANGUAGES[target]} translation of ", " A:")

@@ -1,0 +1,1 @@
+"""The user's own tasks and suites, written in YAML."""

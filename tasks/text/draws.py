@@ -1,0 +1,89 @@
+"""Gives each instance of a text benchmark its demonstrations, by the task's rule and the protocol's sampler."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+
+from evalq.errors import InputError
+from evalq.tasks.benchmark import Options
+from evalq.tasks.data.splits import Row
+from evalq.tasks.shots import block_draws, lm_eval_draws
+from evalq.tasks.text.definition import Example
+
+
+@dataclass(frozen=True)
+class Drawing:
+    first: bool = False
+    """The pool's first rows in their order, not a random draw."""
+    same_part: bool = False
+    spare: bool = False
+    """lm-eval draws k + 1 for this task, to discard the evaluated row."""
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: Sequence[Row]
+    at: Callable[[int], Example]
+
+
+@dataclass(frozen=True)
+class Draw:
+    instance: int
+    shots: list[int]
+    block: str | None = None
+    """Names the instances that share this random draw."""
+
+
+def draw(
+    name: str, ids: Sequence[int], test: Examples, pool: Examples, k: int, drawing: Drawing, options: Options
+) -> list[Draw]:
+    """A draw for each of the test rows `ids`, in their order."""
+    if not k:
+        return [Draw(instance, []) for instance in ids]
+
+    def by_part(examples: Examples, indexes: Sequence[int]) -> dict[str, list[int]]:
+        parts = defaultdict(list)
+        for index in indexes:
+            parts[examples.at(index).part if drawing.same_part else ""].append(index)
+        return parts
+
+    pools, block = by_part(pool, range(len(pool.rows))), options.protocol.text_block
+    draws = {}
+    for part, instances in by_part(test, ids).items():
+        if k > len(offered := pools[part]):
+            what = f'"{part}" in {name}' if part else name
+            raise InputError(f"{what} has {len(offered)} demonstrations to draw from. Lower --k from {k}.")
+        sampled = _sample(instances, offered, test, pool, k, drawing, options)
+        for at, (instance, shots) in enumerate(zip(instances, sampled, strict=True)):
+            shared = f"{part} block {at // block}".lstrip() if block > 1 and not drawing.first else None
+            draws[instance] = Draw(instance, [offered[shot] for shot in shots], shared)
+    return [draws[instance] for instance in ids]
+
+
+def _sample(
+    instances: list[int], offered: list[int], test: Examples, pool: Examples, k: int, drawing: Drawing, options: Options
+) -> list[list[int]]:
+    """For each instance, positions in `offered`."""
+    identity, protocol = cache(_identity), options.protocol
+
+    def duplicate(at: int, shot: int) -> bool:
+        return identity(test.at(instances[at]).context) == identity(pool.at(offered[shot]).context)
+
+    def equal(at: int, shot: int) -> bool:
+        return test.rows[instances[at]] == pool.rows[offered[shot]]
+
+    count, size, lm_eval = len(instances), len(offered), protocol.sampler == "lm-eval"
+    if drawing.first:
+        clashes = equal if lm_eval else duplicate
+        return [list(islice((shot for shot in range(size) if not clashes(at, shot)), k)) for at in range(count)]
+    if lm_eval:
+        return lm_eval_draws(count, size, k, seed=options.seed, equal=equal if drawing.spare else None)
+    return block_draws(count, size, k, seed=options.seed, block=protocol.text_block, clashes=duplicate)
+
+
+def _identity(context: str) -> str:
+    """Equal for two examples that differ only in case, spacing or the punctuation of prose."""
+    return re.sub(r"""[\s,;:!?'"‘’“”]+|\.(?!\d)""", "", context.casefold())
