@@ -27,10 +27,9 @@ class Scanner:
         texts, problem = documents(block)
         passages = {}
         for window in _windows(BREAK.join(texts)):
-            original = None
-            for owner, first, length in self._index.matches(Words(window.casefold()), self._found_at > place):
-                original = original or Words(window)  # folding moves characters (ß is ss), but not words
-                start, end = original.span(first, length)
+            words = Words(window)
+            for owner, first, length in self._index.matches(words, self._found_at > place):
+                start, end = words.span(first, length)
                 before, after = window[max(start - _AROUND, 0) : start], window[end : end + _AROUND]
                 passage = before.rpartition("\0")[2] + window[start:end] + after.partition("\0")[0]
                 passages[owner] = " ".join(passage.split()).encode(errors="replace").decode()

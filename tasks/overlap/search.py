@@ -151,9 +151,8 @@ def _keep_first(kept: dict[int, tuple[int, str]], key: int, place: int, text: st
 @contextmanager
 def _scanner(index: str) -> Iterator[Callable[[int, Block], tuple[dict[int, str], str | None]]]:
     command = [sys.executable, "-P", "-m", "evalq.tasks.overlap.scanner", index]
-    # Without the second setting, glibc hands each array back to the kernel, and page faults take half of the time.
-    settings = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_TOP_PAD_": str(64 << 20)}
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | settings)
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # or each would start a thread for every core
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
     orders, answers = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
 
     def scan(place: int, block: Block) -> tuple[dict[int, str], str | None]:

@@ -1,4 +1,4 @@
-"""Text as words, without case or punctuation, and a hash of every run of n words. All of it is array arithmetic."""
+"""Text as words, without case or punctuation, and a hash of any run of words. All of it is array arithmetic."""
 
 import sys
 import unicodedata
@@ -13,14 +13,17 @@ Positions = NDArray[np.intp]
 BREAK = " \0 "
 """Stands between two documents. It is a word that no instance has, so no match crosses it."""
 _LAST_LETTER = 0x33480  # the planes above hold no script
+_EXPANDS = sys.maxunicode + 2  # marks a letter that folds into several, as ß does into ss
 _CHARACTER_BASE, _WORD_BASE = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
 
 
 @cache
-def _is_word_character() -> NDArray[np.bool_]:
-    table = np.zeros(sys.maxunicode + 1, dtype=np.bool_)
-    table[:_LAST_LETTER] = [unicodedata.category(chr(code))[0] in "LNM" for code in range(_LAST_LETTER)]
-    table[0] = True
+def _letters() -> NDArray[np.uint32]:
+    """By code point: 0 outside words, else a number that is the same for both cases."""
+    table = np.zeros(_LAST_LETTER + 1, np.uint32)
+    for letter in map(chr, range(_LAST_LETTER)):
+        if unicodedata.category(letter)[0] in "LNM" or letter == "\0":
+            table[ord(letter)] = ord(folded) + 1 if len(folded := letter.casefold()) == 1 else _EXPANDS
     return table
 
 
@@ -31,24 +34,34 @@ def _powers(base: int, bits: int) -> tuple[Hashes, Hashes]:
     return forward, back
 
 
-def _running(values: Hashes, base: int) -> tuple[Hashes, Hashes]:
-    """Sums and scales such that `(sums[b] - sums[a]) * scales[a]` hashes `values[a:b]`, wherever it stands."""
-    forward, back = _powers(base, len(values).bit_length())
-    sums = np.zeros(len(values) + 1, np.uint64)
-    np.multiply(values, forward[: len(values)], out=sums[1:])
-    return np.cumsum(sums, out=sums), back
+class Runs:
+    """Polynomial hashes of runs of values. A run has the same hash wherever it stands."""
+
+    def __init__(self, values: Hashes | NDArray[np.uint32], base: int = _WORD_BASE) -> None:
+        forward, self._back = _powers(base, len(values).bit_length())
+        self._sums = np.zeros(len(values) + 1, np.uint64)
+        np.multiply(values, forward[: len(values)], out=self._sums[1:])
+        np.cumsum(self._sums, out=self._sums)
+
+    def between(self, starts: Positions, ends: Positions) -> Hashes:
+        return (self._sums.take(ends) - self._sums.take(starts)) * self._back.take(starts)
+
+    def of_length(self, length: int) -> Hashes:
+        """One hash for each value that starts a run of this length."""
+        differences = self._sums[length:] - self._sums[:-length]
+        return differences * self._back[: len(differences)]
 
 
 class Words:
     """The words of a text: runs of letters, digits and accents. Punctuation splits words, as spaces do."""
 
     def __init__(self, text: str) -> None:
-        self.text = text
-        self._codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+        self._text = text
+        self._codes = _letters().take(np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32), mode="clip")
         inside = np.zeros(len(self._codes) + 2, np.bool_)
-        _is_word_character().take(self._codes, out=inside[1:-1], mode="clip")
+        np.not_equal(self._codes, 0, out=inside[1:-1])
         edges = np.flatnonzero(inside[1:] != inside[:-1])
-        self._starts, self._ends = edges[::2], edges[1::2]
+        self._starts, self._ends = edges[::2].copy(), edges[1::2].copy()
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -56,23 +69,15 @@ class Words:
     def span(self, first: int, count: int) -> tuple[int, int]:
         return int(self._starts[first]), int(self._ends[first + count - 1])
 
-    def spaced(self, first: int, count: int) -> str:
-        bounds = zip(self._starts[first:][:count].tolist(), self._ends[first:][:count].tolist(), strict=True)
-        return " ".join(self.text[start:end] for start, end in bounds)
+    def folded(self, which: slice | Positions = slice(None)) -> str:
+        """The words in one case, with one space around each."""
+        bounds = zip(self._starts[which].tolist(), self._ends[which].tolist(), strict=True)
+        return f" {' '.join([self._text[start:end] for start, end in bounds])} ".casefold()
 
     def hashes(self) -> Hashes:
-        sums, scales = _running(self._codes.astype(np.uint64), _CHARACTER_BASE)
-        hashes: Hashes = (sums.take(self._ends) - sums.take(self._starts)) * scales.take(self._starts)
-        return (hashes ^ hashes >> np.uint64(32)) * np.uint64(_CHARACTER_BASE) + np.uint64(1)
-
-
-class Grams:
-    """Hashes of the runs of words in a text."""
-
-    def __init__(self, word_hashes: Hashes) -> None:
-        self._sums, self._scales = _running(word_hashes, _WORD_BASE)
-
-    def of_length(self, length: int) -> Hashes:
-        """One hash for each word that starts a run of this length."""
-        differences = self._sums[length:] - self._sums[:-length]
-        return differences * self._scales[: len(differences)]
+        sums = Runs(self._codes, _CHARACTER_BASE).between(self._starts, self._ends)
+        hashes: Hashes = (sums ^ sums >> np.uint64(32)) * np.uint64(_CHARACTER_BASE) + np.uint64(1)
+        if len(expanding := np.flatnonzero(self._codes == _EXPANDS)):
+            which = np.unique(self._ends.searchsorted(expanding, "right"))
+            hashes[which] = Words(self.folded(which)).hashes()
+        return hashes
