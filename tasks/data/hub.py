@@ -9,6 +9,14 @@ from evalq.errors import UnavailableError, describe
 from evalq.tasks.data.sources import OfflineError, Sources, written_whole
 from evalq.tasks.packing import digest
 
+_NO_ACCESS = "it does not exist, or is private or gated; check its name and HF_TOKEN"
+_REASONS = {
+    401: f"{_NO_ACCESS} (401)",
+    403: f"{_NO_ACCESS} (403)",
+    404: "the hub has no such file (404)",
+    429: "the hub's rate limit was hit (429); try again later",
+}
+
 
 def _reach_hub(sources: Sources) -> None:
     from huggingface_hub import constants
@@ -18,14 +26,17 @@ def _reach_hub(sources: Sources) -> None:
     sources.reach(constants.ENDPOINT)
 
 
-def _refusal(what: str, error: BaseException) -> UnavailableError:
-    cause: BaseException | None = error
-    while cause is not None and not hasattr(cause, "response"):
-        cause = cause.__cause__
-    status = getattr(getattr(cause, "response", None), "status_code", None)
-    reason = {404: "the hub has no such file (404)", 429: "the hub's rate limit was hit (429); try again later"}.get(
-        status or 0, f"the hub answered {status}" if status else describe(error)
-    )
+def _refusal(sources: Sources, what: str, error: BaseException) -> UnavailableError:
+    """The client has tried for minutes by now, so a rate limit or silence is not waited out again for the next file."""
+    from huggingface_hub import constants
+
+    causes = [error]
+    while causes[-1].__cause__ and not hasattr(causes[-1], "response"):
+        causes.append(causes[-1].__cause__)
+    status = getattr(getattr(causes[-1], "response", None), "status_code", None)
+    reason = _REASONS.get(status or 0, f"the hub answered {status}" if status else describe(error))
+    if status == 429 or any("Timeout" in type(cause).__name__ for cause in causes):
+        sources.give_up(constants.ENDPOINT, reason if status else "the hub has stopped answering")
     return UnavailableError(f"{what} could not be downloaded: {reason}")
 
 
@@ -42,7 +53,7 @@ def hub_file(sources: Sources, repository: str, file: str) -> Path:
     try:
         return Path(hf_hub_download(name, file, repo_type="dataset", revision=revision, etag_timeout=sources.timeout))
     except Exception as error:  # the client raises its own errors, its HTTP library's and OSError
-        raise _refusal(f"{name}/{file}", error) from error
+        raise _refusal(sources, f"{name}/{file}", error) from error
 
 
 def hub_listing(sources: Sources, repository: str) -> tuple[str, list[str]]:
@@ -58,7 +69,7 @@ def hub_listing(sources: Sources, repository: str) -> tuple[str, list[str]]:
             try:
                 info = HfApi().dataset_info(name, revision=revision or None, timeout=sources.timeout)
             except Exception as error:
-                raise _refusal(name, error) from error
+                raise _refusal(sources, name, error) from error
             with written_whole(path) as part:
                 part.write_text(json.dumps([info.sha, [file.rfilename for file in info.siblings or []]]))
     commit, files = json.loads(path.read_text())

@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -58,7 +59,6 @@ def main(order: dict[str, Any], scratch: str) -> None:
     import openml
     import requests
 
-    openml.config.set_root_cache_directory(scratch)
     openml.config.set_retry_policy("human", n_retries=2)
     openml.config.server = order["server"] or openml.config.server
     try:
@@ -69,7 +69,9 @@ def main(order: dict[str, Any], scratch: str) -> None:
     for task_id in order["ids"]:
         _report(started=task_id)
         try:
-            _fetch(task_id, Path(order["folder"]))
+            with tempfile.TemporaryDirectory(dir=scratch) as cache:  # the client keeps three copies of a table
+                openml.config.set_root_cache_directory(cache)
+                _fetch(task_id, Path(order["folder"]))
             silent = 0
         except Exception as error:  # whatever is wrong with one task must not stop the rest
             _report(failed=task_id, cause=describe(error))

@@ -34,16 +34,22 @@ class Sources:
         """Raise `OfflineError` unless the host of `url` answers within a few seconds."""
         import requests
 
-        parts = urlsplit(url)
-        host = parts.netloc.rpartition("@")[2]
+        parts, host = urlsplit(url), _host(url)
         if host not in self._up and host not in self.down:
             try:
                 requests.head(f"{parts.scheme}://{parts.netloc}/", timeout=(_PROBE_SECONDS, min(self.timeout, 10)))
                 self._up.add(host)
             except requests.RequestException:
-                self.down[host] = f"{host} cannot be reached"
+                self.give_up(url, f"{host} cannot be reached")
         if host in self.down:
             raise OfflineError(self.down[host])
+
+    def give_up(self, url: str, reason: str) -> None:
+        self.down[_host(url)] = reason
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
 
 
 @contextmanager

@@ -21,6 +21,8 @@ def web_file(sources: Sources, url: str) -> Path:
             try:
                 _download(url, path, sources.timeout)
             except requests.RequestException as error:
+                if isinstance(error, requests.Timeout):
+                    sources.give_up(url, f"the server of {url} has stopped answering")
                 raise UnavailableError(f"{url} could not be downloaded: {describe(error)}") from error
     return path
 

@@ -1,0 +1,186 @@
+"""The real hub client, and plain downloads, against loopback stand-ins."""
+
+import hashlib
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from huggingface_hub import constants, file_download
+from huggingface_hub.utils import _http
+
+from evalq.errors import InputError, UnavailableError
+from evalq.tasks.catalogue import BENCHMARKS, SUITES, benchmark_named
+from evalq.tasks.data import web
+from evalq.tasks.data.sources import Sources
+from evalq.tasks.data.splits import FormOnlyError
+from tests.integration.tasks import example_rows
+from tests.integration.tasks.stand_in import Reply, serving
+from tests.needs import ROOT, shared
+from tests.unit.tasks.files import data_folder, questions
+from tests.unit.tasks.scripted import freeze, prompts
+
+NQ, COMMIT = BENCHMARKS["nq"], "5dd9790a83002ad084ddeb7c420dc716852c6f28"
+NQ_FILE = "nq_open/validation-00000-of-00001.parquet"
+
+
+def parquet(rows):
+    pyarrow.parquet.write_table(pa.Table.from_pylist(rows), data := io.BytesIO())
+    return data.getvalue()
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Serves its `files` in any data set. `faults` are replies that it gives first, by method."""
+
+    def respond(method, path):
+        if path != "/" and server.faults.get(method):
+            return server.faults[method].pop()
+        if path.startswith("/api/datasets/"):
+            siblings = [{"rfilename": name} for name in server.files]
+            return Reply(json.dumps({"id": "a/b", "sha": COMMIT, "siblings": siblings}).encode())
+        if (body := server.files.get(path.partition("/resolve/")[2].partition("/")[2])) is None:
+            return Reply(status=404, headers={"X-Error-Code": "EntryNotFound"})
+        return Reply(body, headers={"ETag": hashlib.sha256(body).hexdigest(), "X-Repo-Commit": COMMIT})
+
+    with serving(respond) as server:
+        server.files, server.faults = {NQ_FILE: parquet(questions(3610))}, {}
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        for module in (_http, file_download):
+            monkeypatch.setattr(module, "time", SimpleNamespace(**vars(time) | {"sleep": lambda seconds: None}))
+        yield server
+
+
+def downloads(server):
+    return [path for method, path in server.asked if method == "GET" and "/resolve/" in path]
+
+
+def test_one_pinned_file_is_fetched_and_then_needs_no_network(hub, tmp_path):
+    said = []
+    first = freeze(NQ, Sources(tmp_path, say=said.append), limit=2)
+    assert downloads(hub) == [f"/datasets/google-research-datasets/nq_open/resolve/{COMMIT}/{NQ_FILE}"]
+    assert not first.partial and len(said) == 1
+    hub.asked.clear()
+    assert freeze(NQ, Sources(tmp_path), limit=2) == first and not hub.asked
+
+
+def test_the_data_folder_comes_first(hub, tmp_path):
+    assert freeze(NQ, data_folder(tmp_path, "nq", questions(3))).partial and not hub.asked
+
+
+@pytest.mark.parametrize("fault", ["cut", "rate limit"])
+def test_a_passing_fault_is_outlasted(hub, tmp_path, fault):
+    cut, limited = Reply(hub.files[NQ_FILE], cut=True), Reply(status=429)
+    hub.faults = {"GET": [cut]} if fault == "cut" else {"HEAD": [limited] * 2, "GET": [limited]}
+    assert sum(shard.size for shard in freeze(NQ, Sources(tmp_path)).shards) == 3610
+    assert len(downloads(hub)) == 2
+
+
+def test_a_download_that_is_always_cut_off_leaves_nothing_that_is_trusted(hub, tmp_path):
+    hub.faults = {"GET": [Reply(hub.files[NQ_FILE], cut=True)] * 99}
+    with pytest.raises(UnavailableError, match=r"could not be downloaded.*\$EVALQ_DATA/nq/test\.jsonl"):
+        freeze(NQ, Sources(tmp_path))
+    hub.faults = {}
+    assert sum(shard.size for shard in freeze(NQ, Sources(tmp_path)).shards) == 3610
+
+
+def test_a_lasting_rate_limit_is_waited_out_once(hub, tmp_path):
+    hub.faults, sources = {"HEAD": [Reply(status=429)] * 99}, Sources(tmp_path)
+    for name in ("nq", "webqs"):
+        hub.asked.clear()
+        with pytest.raises(UnavailableError, match=r"rate limit was hit \(429\)"):
+            freeze(BENCHMARKS[name], sources)
+    assert not hub.asked
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, r"no such file \(404\)"),
+        ({NQ_FILE: parquet(questions(5))}, "5 rows instead of 3,610"),
+        ({NQ_FILE: b"<html>"}, "damaged"),
+    ],
+)
+def test_a_missing_or_wrong_file(hub, tmp_path, files, message):
+    hub.files = files
+    with pytest.raises(UnavailableError, match=message):
+        freeze(NQ, Sources(tmp_path))
+
+
+def test_several_processes_download_once(hub, tmp_path):
+    code = (
+        "import pathlib, sys; import huggingface_hub.file_download; from evalq.tasks.data import hub, sources;"
+        "print(flush=True); sys.stdin.read();"
+        f"print(hub.hub_file(sources.Sources(pathlib.Path()), 'a/b@{COMMIT}', '{NQ_FILE}').stat().st_size)"
+    )
+    settings = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    settings |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    running = [subprocess.Popen([sys.executable, "-P", "-c", code], env=settings, **pipes) for _ in range(3)]
+    for process in running:
+        process.stdout.readline()
+    for process in running:
+        process.stdin.close()
+    for process in running:
+        with process:
+            assert int(process.stdout.read()) == len(hub.files[NQ_FILE])
+    assert len(downloads(hub)) == 1
+
+
+def test_an_own_task_takes_the_files_that_match(hub, tmp_path):
+    arc = benchmark_named(str(ROOT / "examples/arc_easy.yaml"))
+    with pytest.raises(InputError, match=r'field "data.test": .* has no file ARC-Easy/test-\*'):
+        freeze(arc, Sources(tmp_path / "first"))
+    hub.files |= {f"ARC-Easy/test-{n}.parquet": parquet([example_rows.arc(n)]) for n in (1, 2)}
+    found = prompts(freeze(arc, Sources(tmp_path), protocol="harness"))
+    assert found == [f"Question: Which weighs {n} kg?\nAnswer:" for n in (1, 2)]
+    assert ("GET", "/api/datasets/allenai/ai2_arc/revision/210d026faf9955653af8916fad021475a3f00453") in hub.asked
+
+
+def test_unipredict_comes_from_the_authors_release(hub, tmp_path):
+    name = "unipredict/mirichoi0218/insurance"
+    hub.files = {
+        f"{name}/{file.name}": file.read_bytes() for file in shared("data/tabular/layout_example/houses").iterdir()
+    }
+    frozen = freeze(BENCHMARKS["unipredict"], Sources(tmp_path))
+    assert [shard.label for shard in frozen.shards] == [name]
+    assert frozen.partial and len(frozen.missing) == 168
+
+
+def test_a_plain_download_is_tried_again_and_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(web._download.retry, "sleep", lambda seconds: None)
+    replies = {"/a.csv": [Reply(b"a,b\n1,2\n", cut=True), Reply(b"a,b\n1,2\n")], "/b.csv": [Reply(status=404)]}
+    with serving(lambda method, path: replies[path].pop(0) if method == "GET" else Reply()) as server:
+        for _ in range(2):
+            assert web.web_file(Sources(tmp_path), f"{server.url}/a.csv").read_text() == "a,b\n1,2\n"
+        with pytest.raises(UnavailableError, match="404"):
+            web.web_file(Sources(tmp_path), f"{server.url}/b.csv")
+
+
+def test_no_network_is_found_out_once_for_each_host(tmp_path, monkeypatch):
+    """Every request goes to a proxy here, which refuses it."""
+    with serving(lambda method, path: Reply(status=502)) as proxy:
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("https_proxy", proxy.url)
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+        monkeypatch.setattr(constants, "ENDPOINT", "https://hub.invalid")
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        sources = Sources(tmp_path)
+        for work in SUITES["all"]:
+            with pytest.raises(UnavailableError, match=r"\$EVALQ_DATA/") as refusal:
+                freeze(work.benchmark, sources)
+            assert isinstance(refusal.value, FormOnlyError) == (work.benchmark.name == "storycloze")
+    assert len(proxy.asked) == len(set(proxy.asked)) == 3

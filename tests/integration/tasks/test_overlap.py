@@ -1,0 +1,115 @@
+import gzip
+import json
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from evalq.errors import InputError
+from evalq.tasks.data import corpus
+from evalq.tasks.overlap import find_overlap, search
+
+
+def item(number):
+    return f"Item {number}: the café’s Straße has {number} lamps, and nobody knows who lit number {number} today."
+
+
+def disguised(number):
+    return item(number).upper().replace(",", " --").replace("’", "'").replace(" ", " \n")
+
+
+def lines(*texts):
+    return "".join(json.dumps({"id": 1, "text": text}) + "\n" for text in texts).encode()
+
+
+def zstd(data):
+    return pa.compress(data, "zstd", asbytes=True)
+
+
+TEXTS = {"first": {str(at): item(at) for at in range(10)}, "second": {f"t/{at}": item(at) for at in range(10, 400)}}
+
+
+def test_planted_items_are_found_in_every_format_and_nothing_else_is(tmp_path):
+    (tmp_path / "deep" / ".git").mkdir(parents=True)
+    files = {
+        "0.txt": f"Before it. {disguised(0)} After it.".encode(),
+        "1.txt": disguised(1).encode("utf-16"),
+        "2.md": item(2).encode("cp1252"),
+        "3.jsonl": lines("other", disguised(3), item(9).replace("nobody", "somebody")),
+        "4.json.gz": gzip.compress(lines("other")) + gzip.compress(lines(disguised(4))),
+        "5.jsonl.zst": zstd(lines("other")) + zstd(lines(disguised(5))),
+        "deep/6.jsonl": json.dumps({"messages": [{"role": "user", "content": item(6)}]}).encode(),
+        "deep/.git/hidden.txt": item(8).encode(),
+        "empty.txt": b"",
+    }
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    (tmp_path / "deep" / "loop").symlink_to(tmp_path)
+    pyarrow.parquet.write_table(pa.table({"n": [1, 2], "text": [None, disguised(7)]}), tmp_path / "7.parquet")
+    progress = []
+    overlap = find_overlap(TEXTS, [tmp_path, tmp_path / "0.txt"], on_progress=lambda *done: progress.append(done))
+    first = overlap.benchmarks["first"]
+    assert {at: match.file.rpartition("/")[2][0] for at, match in first.matches.items()} == {
+        at: at for at in "01234567"
+    }
+    assert first.matches["0"].passage.startswith("Before it. ITEM 0: THE CAFÉ'S STRASSE")
+    assert (first.n, first.ngram, overlap.benchmarks["second"].matches, overlap.unreadable) == (10, 13, {}, {})
+    size = sum(map(len, files.values())) - len(item(8).encode()) + (tmp_path / "7.parquet").stat().st_size
+    assert progress == sorted(progress) and progress[-1] == (size, size) and overlap.bytes == size
+
+
+@pytest.mark.parametrize("name", ["one.txt", "one.jsonl"])
+def test_one_file_is_spread_over_processes_and_gives_the_first_match(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(corpus, "BLOCK_BYTES", 3000)
+    used, scanner = set(), search._scanner
+
+    @search.contextmanager
+    def watched(index):
+        with scanner(index) as scan:
+            yield lambda *order: used.add(scan) or scan(*order)
+
+    monkeypatch.setattr(search, "_scanner", watched)
+    texts = [f"round {turn} {item(at)}" for turn in range(3) for at in range(10, 400)]
+    (tmp_path / name).write_bytes(" ".join(texts).encode() if name == "one.txt" else lines(*texts))
+    matches = find_overlap(TEXTS, [tmp_path / name], processes=2).benchmarks["second"].matches
+    assert list(matches) == list(TEXTS["second"]) and len(used) == 2
+    assert all(f"round 0 Item {at[2:]}:" in match.passage for at, match in matches.items())
+
+
+def test_damaged_files_are_named_and_the_rest_is_searched(tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus, "MAX_DOCUMENT_BYTES", 100_000)
+    many = lines(*map(str, range(5000)))
+    files = {
+        "bad line.jsonl": lines("fine") + b'{"text": \n' + lines(item(1)),
+        "binary.bin": bytes(range(256)),
+        "cut.jsonl.gz": gzip.compress(many)[:-40],
+        "cut.jsonl.zst": zstd(many)[:-40],
+        "fake.parquet": b"PAR1 and no more",
+        "long.jsonl": b"x" * 100_001,
+    }
+    for name, data in {**files, "sound.txt": item(2).encode()}.items():
+        (tmp_path / name).write_bytes(data)
+    (tmp_path / "a broken link").symlink_to("nowhere")
+    overlap = find_overlap(TEXTS, [tmp_path])
+    assert list(overlap.unreadable) == [str(tmp_path / name) for name in ["a broken link", *files]]
+    assert overlap.unreadable[str(tmp_path / "bad line.jsonl")] == "line 2 is not valid JSON"
+    assert list(overlap.benchmarks["first"].matches) == ["1", "2"]
+
+
+@pytest.mark.parametrize(("name", "message"), [("absent", "no file or folder"), ("", "holds no files")])
+def test_no_corpus(tmp_path, name, message):
+    with pytest.raises(InputError, match=message):
+        find_overlap(TEXTS, [tmp_path / name])
+
+
+def test_a_script_needs_no_main_guard(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os, pathlib\n"
+        "del os.fork\n"
+        "from evalq.tasks.overlap import find_overlap\n"
+        "print(list(find_overlap({'a': {'x': 'import os'}}, [pathlib.Path()], processes=2).benchmarks['a'].matches))"
+    )
+    run = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert (run.stdout, run.stderr) == ("['x']\n", "")
