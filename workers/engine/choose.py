@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from evalq.errors import describe
+from evalq.errors import ModelError, describe
 from evalq.workers.engine import attention, kernels
 from evalq.workers.engine.packed import Packed
 from evalq.workers.engine.padded import Padded
@@ -47,6 +47,12 @@ def choose_path(model: Any, budget: Budget, *, share_prefixes: bool) -> Path:
     path = _packed(model, budget, length, check) if share_prefixes else None
     if path:
         kernels.speed_up(model)
+        path.reset(budget)
+        if not check.passes(path):
+            raise ModelError(
+                f"evalq's quicker layers change this model's logits under torch {torch.__version__}. Report it as a "
+                "bug, and meanwhile install the version in constraints.txt."
+            )
     path = path or _padded(model, budget, length, check)
     path.reset(budget)
     return path

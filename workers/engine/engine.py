@@ -10,6 +10,7 @@ import torch
 
 from evalq.errors import ModelError
 from evalq.tasks.requests import Generate, Request, Response, Score, Scored
+from evalq.workers.engine import memory
 from evalq.workers.engine.decode import Candidates, Search, fan_out
 from evalq.workers.engine.path import Budget, Chunk, Path
 from evalq.workers.engine.reader import Reader
@@ -26,12 +27,28 @@ def _check_finite(values: Sequence[float]) -> None:
         )
 
 
+def _best(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each position's highest logit and its token, as columns. On a CPU, NumPy finds them in a quarter of the time."""
+    tokens = (torch.from_numpy(logits.numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1))[:, None]
+    return logits.gather(-1, tokens), tokens
+
+
 def _candidates(logits: torch.Tensor, count: int) -> list[Candidates]:
     logits = logits.float()
-    values, tokens = logits.max(-1, keepdim=True) if count == 1 else logits.topk(min(count, logits.shape[-1]))
+    values, tokens = _best(logits) if count == 1 else logits.topk(min(count, logits.shape[-1]))
     logprobs = (values - logits.logsumexp(-1, keepdim=True) if count > 1 else values - values).tolist()
     _check_finite([best[0] for best in logprobs])
     return [list(zip(*best, strict=True)) for best in zip(logprobs, tokens.tolist(), strict=True)]
+
+
+def _scores(logits: torch.Tensor, indexes: Sequence[int], targets: Sequence[int]) -> list[tuple[float, int]]:
+    """Each target's log-probability at its index, and the model's own choice there. This overwrites `logits`."""
+    index, target = torch.tensor([indexes, targets], device=logits.device)
+    top, choices = _best(logits)
+    margins = logits[index, target] - top[index, 0]
+    logprobs = (margins - logits.sub_(top).exp_().sum(-1).log_()[index]).tolist()
+    _check_finite(logprobs)
+    return list(zip(logprobs, choices[index, 0].tolist(), strict=True))
 
 
 class Engine(Reader):
@@ -42,22 +59,24 @@ class Engine(Reader):
         """Called after each forward pass with the share of the rows that are done."""
 
     def answer(self, requests: Sequence[Request], *, window: int, keep_start: bool = True) -> list[Response]:
-        rows = self._rows(requests, window, keep_start)
+        rows = self.rows(requests, window, keep_start)
         run = _Run(self, requests, rows)
         while not self._completes(run):
             if (smaller := self.budget.halved()) is None:
                 raise ModelError("The device runs out of memory on a single request. Lower --max-length or --dtype.")
             self.budget = smaller
+            self.path.reset(smaller)
             torch.cuda.empty_cache()
         return run.responses()
 
     def _completes(self, run: "_Run") -> bool:
         self.path.reset(self.budget)  # nothing is carried between calls, so a result depends on its own requests alone
+        memory.trim()
         try:
             with torch.inference_mode():
                 run.resume()
-        except RuntimeError as error:
-            if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+        except (RuntimeError, MemoryError, OSError) as error:
+            if not memory.ran_out(error):
                 raise
             return False
         finally:
@@ -111,17 +130,12 @@ class _Run:
         self, chunk: Chunk, rows: list[Row], scores: dict[int, list[tuple[float, int]]], openings: dict[int, Candidates]
     ) -> None:
         logits = chunk.logits.float()
-        if scored := [(at, index, rows[at].targets[i]) for at, i, index in chunk.uses if rows[at].targets]:
-            owners, indexes, targets = zip(*scored, strict=True)
-            index, target = torch.tensor([indexes, targets], device=logits.device)
-            top, choices = logits.max(-1)
-            totals = (logits - top[:, None]).exp_().sum(-1).log_() + top
-            logprobs = (logits[index, target] - totals[index]).tolist()
-            _check_finite(logprobs)
-            for at, logprob, choice in zip(owners, logprobs, choices[index].tolist(), strict=True):
-                scores[at].append((logprob, choice))
         if starting := {at: index for at, _, index in chunk.uses if not rows[at].targets}:
             openings.update(zip(starting, _candidates(logits[list(starting.values())], self._fan), strict=True))
+        if scored := [(at, index, rows[at].targets[i]) for at, i, index in chunk.uses if rows[at].targets]:
+            owners, indexes, targets = zip(*scored, strict=True)
+            for at, score in zip(owners, _scores(logits, indexes, targets), strict=True):
+                scores[at].append(score)
 
     def _advance(self, waiting: list[Search], searches: list[Search], candidates: list[Candidates]) -> list[Search]:
         """Move `searches` on by a token. Their beams follow those of `waiting` in the path's live list."""

@@ -17,7 +17,7 @@ class Estimator(Reader):
         """Prompt tokens that are left to run once each common start counts once."""
 
     def answer(self, requests: Sequence[Request], *, window: int, keep_start: bool = True) -> list[Response]:
-        rows = self._rows(requests, window, keep_start)
+        rows = self.rows(requests, window, keep_start)
         if self._decoder_start is None:
             self.computed += trie.size([row.tokens for row in rows])
         else:  # an encoder reads both ways, so only equal inputs have anything in common

@@ -8,15 +8,9 @@ import torch
 import transformers
 
 from evalq.errors import ModelError, describe
+from evalq.workers.engine import memory
 
 _CHECK = "Check its files."
-
-
-def out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception class for it."""
-    return isinstance(error, MemoryError) or any(
-        words in str(error) for words in ("out of memory", "can't allocate memory")
-    )
 
 
 @contextmanager
@@ -26,7 +20,7 @@ def _reading(what: str, advice: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # transformers raises many kinds, and none gets better by trying again
-        if out_of_memory(error):
+        if memory.ran_out(error):
             raise ModelError(f"The {what} does not fit in memory. Try --dtype bfloat16, or a larger device.") from error
         if "trust_remote_code" in str(error):
             raise ModelError(f"The {what} runs code of its own. If you trust it, add --trust-remote-code.") from error

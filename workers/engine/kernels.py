@@ -1,22 +1,45 @@
 """Swaps a model's layers for quicker ones that compute the same function."""
 
+from collections import Counter
 from typing import Any
 
 import torch
 from torch import nn
-from transformers.activations import FastGELUActivation, NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from evalq.workers.engine import attention, memory
+
 _USUAL_ROWS = 256  # a hint for the layout of packed weights
+
+_GATED = ("Llama", "Mistral", "Qwen2", "Qwen3", "Gemma", "Gemma2", "Gemma3")
+_MLPS = {
+    "GPT2MLP": ("c_fc", "act"),
+    "GPTNeoXMLP": ("dense_h_to_4h", "act"),
+    "PhiMLP": ("fc1", "activation_fn"),
+    **{f"{family}MLP": ("gate_proj", "act_fn") for family in _GATED},
+}
+"""MLPs that are known to treat each token by itself, with the layer whose output goes straight to the activation."""
+
+_ACTIVATIONS = {
+    "NewGELUActivation": ("gelu", "tanh"),
+    "FastGELUActivation": ("gelu", "tanh"),
+    "GELUTanh": ("gelu", "tanh"),
+    "GELUActivation": ("gelu", "none"),
+    "SiLUActivation": ("swish", ""),
+    "SiLU": ("swish", ""),
+}
+"""In oneDNN's words."""
 
 
 class OneDnnLinear(nn.Module):
     """A linear layer on oneDNN, which picks its code by the CPU's features, where torch's MKL goes by the maker."""
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, *, pack: bool) -> None:
+    def __init__(self, weight: torch.Tensor, bias: nn.Parameter | None, *, pack: bool) -> None:
         """With `pack`, a copy of the weight is laid out for the kernel once, rather than at every call."""
         super().__init__()
-        self.bias = None if bias is None else bias.detach().clone()
+        self.bias = bias
+        self.activation = ("none", "")
+        weight = weight.detach()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS) if pack else weight
 
     @property
@@ -27,8 +50,22 @@ class OneDnnLinear(nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if not inputs.numel():
             return inputs.new_empty(*inputs.shape[:-1], self._weight.shape[0])
-        outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self.bias, "none", [], "")
+        name, variant = self.activation
+        outputs: torch.Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self.bias, name, [], variant)
         return outputs
+
+
+class WantedOnly(nn.Module):
+    """The last layer's MLP, whose output no later token reads: it runs only where logits are wanted."""
+
+    def __init__(self, mlp: nn.Module) -> None:
+        super().__init__()
+        self.mlp = mlp
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        wanted = attention.current.get().wanted.to(hidden.device)
+        outputs: torch.Tensor = self.mlp(hidden if len(wanted) == hidden.shape[1] else hidden[:, wanted])
+        return outputs if outputs.shape == hidden.shape else torch.zeros_like(hidden).index_copy_(1, wanted, outputs)
 
 
 def _suits_onednn(weight: torch.Tensor) -> bool:
@@ -36,13 +73,38 @@ def _suits_onednn(weight: torch.Tensor) -> bool:
     return x86 and weight.device.type == "cpu" and weight.dtype == torch.float32
 
 
-@torch.no_grad()
-def speed_up(model: Any) -> None:
-    embedding = model.get_input_embeddings().weight
+def _use_onednn(model: Any) -> None:
+    users = Counter(weight.data_ptr() for _, weight in model.named_parameters(remove_duplicate=False))
+    files = memory.mapped_files()
     for name in [name for name, _ in model.named_modules()]:  # by name, so that each old layer is freed in turn
         layer = model.get_submodule(name)
-        if type(layer) in (NewGELUActivation, FastGELUActivation):
-            model.set_submodule(name, nn.GELU(approximate="tanh"))
-        elif type(layer) in (nn.Linear, Conv1D) and _suits_onednn(layer.weight):
-            weight = layer.weight.detach().T if isinstance(layer, Conv1D) else layer.weight.detach()
-            model.set_submodule(name, OneDnnLinear(weight, layer.bias, pack=layer.weight is not embedding))
+        if type(layer) not in (nn.Linear, Conv1D):
+            continue
+        alone = users[layer.weight.data_ptr()] == 1  # a packed copy of a tied head would be a second one
+        weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+        model.set_submodule(name, OneDnnLinear(weight, layer.bias, pack=alone))
+        if alone:
+            memory.forget(layer.weight, files)
+
+
+def _fuse_activation(mlp: nn.Module) -> None:
+    first, second = _MLPS[type(mlp).__name__]
+    layer, activation = mlp.get_submodule(first), _ACTIVATIONS.get(type(mlp.get_submodule(second)).__name__)
+    if activation and isinstance(layer, OneDnnLinear):
+        layer.activation = activation
+        mlp.set_submodule(second, nn.Identity())
+    elif activation == ("gelu", "tanh"):  # transformers spells it out in eight operations
+        mlp.set_submodule(second, nn.GELU(approximate="tanh"))
+
+
+def speed_up(model: Any) -> None:
+    """For a model on the prefix-sharing path."""
+    if _suits_onednn(model.get_input_embeddings().weight):
+        _use_onednn(model)
+    stock = [pair for pair in model.named_modules() if type(pair[1]).__module__.startswith("transformers.models.")]
+    mlps = [(name, layer) for name, layer in stock if type(layer).__name__ in _MLPS]
+    for _, mlp in mlps:
+        _fuse_activation(mlp)
+    if len(mlps) == model.config.get_text_config().num_hidden_layers:
+        name, last = mlps[-1]
+        model.set_submodule(name, WantedOnly(last))

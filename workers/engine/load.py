@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from evalq.errors import ModelError
-from evalq.workers.engine import chat, files
+from evalq.workers.engine import chat, files, memory
 from evalq.workers.engine.choose import choose_path
 from evalq.workers.engine.engine import Engine
 from evalq.workers.engine.path import Budget
@@ -37,7 +37,10 @@ def load(
         raise ModelError(
             f"The tokenizer has {text.vocab_size:,} tokens but the model only {rows:,}. Name the right --tokenizer."
         )
-    return engine_for(network, text, share_prefixes=share_prefixes)
+    engine = engine_for(network, text, share_prefixes=share_prefixes)
+    if device == "cpu":
+        memory.reuse_freed()
+    return engine
 
 
 def engine_for(model: Any, tokenizer: Any, *, share_prefixes: bool = True, budget: Budget | None = None) -> Engine:

@@ -37,11 +37,13 @@ class Packed:
         self.computed = 0
         self._model, self._length = model, length
         self._windows = layer_windows(model.config.get_text_config(), length)
+        self._budget, self._cache = budget, attention.KeyValues(budget.cached)
         self.reset(budget)
 
     def reset(self, budget: Budget) -> None:
-        self._budget = budget
-        self._cache = attention.KeyValues(budget.cached)
+        if budget != self._budget:  # otherwise the cache's memory is used again
+            self._budget, self._cache = budget, attention.KeyValues(budget.cached)
+        self._cache.used = 0
         self._live: list[Slots] = []
         self._last: tuple[Tokens, Slots] = ((), _NOWHERE)
         """The last row that ran, with which the next ones share the most."""
@@ -68,6 +70,8 @@ class Packed:
         room = self._budget.cached - len(self._in_use(self._last[1][:shared]))
         if self._live and room < self._budget.cached // 4:
             return 0
+        if not any(row.new_tokens for row in rows):  # nothing stays, so a fuller cache would only take memory
+            room = min(room, 2 * self._budget.step)
         return trie.rows_that_fit(self._last[0][:shared], rows, room, seats) or int(not self._live)
 
     def prefill(self, rows: Sequence[Row]) -> Iterator[Chunk]:
@@ -100,23 +104,21 @@ class Packed:
             self._compact(kept)
         self._live = [np.append(slots, self._cache.used + at) for at, slots in enumerate(self._live)]
         branches = [Branch((token,), slots) for token, slots in zip(tokens, self._live, strict=True)]
-        return self._forward(branches, np.arange(len(tokens)), self._budget.tile // 4 or 1)
+        return self._forward(
+            branches, np.arange(len(tokens)), trie.decoding_tile(self._live, len(kept), self._budget.tile)
+        )
 
     def _forward(self, branches: list[Branch], wanted: Slots, tile: int) -> torch.Tensor:
         tokens = [token for branch in branches for token in branch.tokens]
-        positions = np.concatenate([np.arange(len(b.slots) - len(b.tokens), len(b.slots)) for b in branches])
         groups = trie.regroup(branches, [tile] * -(-len(tokens) // tile))
-        # Copying a key costs about as much as attending to it from 16 tokens.
-        tiles = [trie.tile_of(group, may_pad=1 + 16 / min(tile, len(tokens))) for group in groups]
-        forward = attention.Pass(self._cache, tiles, self._windows, self._length)
+        tiles = [trie.tile_of(group) for group in groups]
         device = self._model.device
+        inputs = attention.on_device(np.stack([tokens, np.concatenate([tile.positions for tile in tiles])]), device)
+        forward = attention.Pass(self._cache, tiles, attention.on_device(wanted, device), self._windows, self._length)
         reset = attention.current.set(forward)
         try:
             logits: torch.Tensor = self._model(
-                input_ids=torch.tensor([tokens], device=device),
-                position_ids=torch.from_numpy(positions)[None].to(device),
-                use_cache=False,
-                logits_to_keep=torch.from_numpy(wanted).to(device),
+                input_ids=inputs[:1], position_ids=inputs[1:], use_cache=False, logits_to_keep=forward.wanted
             ).logits[0]
         finally:
             attention.current.reset(reset)

@@ -31,7 +31,7 @@ class Budget:
         token_bytes = 2 * config.num_hidden_layers * kv_heads * head_size * model.dtype.itemsize
         logit_bytes = 4 * config.vocab_size
         if model.device.type != "cuda":
-            return cls(min(max(256 * _MIB // token_bytes, 2048), 8192), 1024, max(48 * _MIB // logit_bytes, 64), 128)
+            return cls(min(max(208 * _MIB // token_bytes, 2048), 8192), 1024, max(40 * _MIB // logit_bytes, 64), 64)
         free = min(torch.cuda.mem_get_info(device)[0] for device in {weight.device for weight in model.parameters()})
         return cls(
             cached=min(max(free // 3 // token_bytes, 1024), 65536),

@@ -44,7 +44,7 @@ class Reader:
     def chat(self, turns: Sequence[str]) -> str:
         return self.tokenizer.chat(turns)
 
-    def _rows(self, requests: Sequence[Request], window: int, keep_start: bool) -> list[Row]:
+    def rows(self, requests: Sequence[Request], window: int, keep_start: bool) -> list[Row]:
         window = min(window, self.length)
         if self._decoder_start is None:
             maker = RowMaker(self.tokenizer, window, keep_start)

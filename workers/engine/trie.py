@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from evalq.workers.engine.rows import Row
 from evalq.workers.engine.tokens import Tokens, common_length
 
+_COPY = 8  # copying a key costs about as much as attending to it from this many tokens
+
 Slots = NDArray[np.int64]
 """For each token of a sequence, its place in the cache. A token's place is always past its ancestors'."""
 
@@ -20,6 +22,10 @@ class Branch:
 
     tokens: Tokens
     slots: Slots
+
+    @property
+    def positions(self) -> Slots:
+        return np.arange(len(self.slots) - len(self.tokens), len(self.slots))
 
     def split(self, count: int) -> tuple["Branch", "Branch"]:
         rest = len(self.tokens) - count
@@ -47,7 +53,8 @@ def rows_that_fit(cached: Tokens, rows: Sequence[Row], room: int, seats: int) ->
         shared = common_length(previous, row.tokens)
         if shared <= row.first_wanted:  # a good place to stop: nothing would have to be run again
             count = at
-        room -= len(row.tokens) - shared + row.beams * min(row.new_tokens, 16)
+        # Most outputs end well before their limit. If none does, the cache grows past its budget a few times over.
+        room -= len(row.tokens) - shared + row.beams * min(row.new_tokens, 16 + row.new_tokens // 4)
         seats -= row.beams if row.new_tokens else 0
         if room < 0 or seats < 0:
             return count or at
@@ -92,24 +99,40 @@ class Tile:
     """Consecutive tokens of a forward pass, with just the cached tokens that any of them may see."""
 
     keys: Slots
-    distance: NDArray[np.int32]
-    """[tokens, keys]: how many positions back a key lies, or a negative number where it is no ancestor."""
+    key_positions: Slots
+    sees: NDArray[np.bool_]
+    """[branches, keys]: whether a key is in a branch's sequence. Each token sees those up to its own position."""
+    branch: Slots
+    """Each token's branch."""
+    positions: Slots
 
 
-def tile_of(branches: Sequence[Branch], *, may_pad: float) -> Tile:
-    """Keys are widened to one unbroken range, which needs no copy, if that makes at most `may_pad` times as many."""
+def decoding_tile(live: Sequence[Slots], cached: int, largest: int) -> int:
+    """Sequences to a tile. A small tile reads fewer keys of other sequences, but more tiles copy the common ones."""
+    own = max(0.0, (cached - sum(map(len, live)) / len(live)) / max(1, len(live) - 1))
+    common, call = max(0.0, cached - own * len(live)), largest**2 / 4
+
+    def cost(size: int) -> float:
+        keys = min((common + own * size) * (size + _COPY), cached * size)
+        return (keys + call) / size
+
+    return min((min(largest >> shift, len(live)) for shift in range(largest.bit_length())), key=cost)
+
+
+def tile_of(branches: Sequence[Branch]) -> Tile:
+    """Keys are widened to one unbroken range, which needs no copy, where that is cheaper."""
     low, high = min(branch.slots[0] for branch in branches), branches[-1].slots[-1] + 1
     seen = np.zeros(high - low, dtype=bool)
     for branch in branches:
         seen[branch.slots - low] = True
-    if len(seen) <= may_pad * seen.sum():
+    if len(seen) <= (1 + _COPY / sum(len(branch.tokens) for branch in branches)) * seen.sum():
         seen[:] = True
     column = np.cumsum(seen) - 1
-    distance = np.full((sum(len(branch.tokens) for branch in branches), column[-1] + 1), -1, dtype=np.int32)
-    at = 0
-    for branch in branches:
-        positions = np.arange(len(branch.slots), dtype=np.int32)
-        count = len(branch.tokens)
-        distance[at : at + count, column[branch.slots - low]] = positions[-count:, None] - positions
-        at += count
-    return Tile(np.flatnonzero(seen) + low, distance)
+    sees = np.zeros((len(branches), column[-1] + 1), dtype=bool)
+    key_positions = np.zeros(sees.shape[1], dtype=np.int64)
+    for at, branch in enumerate(branches):
+        own = column[branch.slots - low]
+        sees[at, own], key_positions[own] = True, np.arange(len(own))
+    owners = np.repeat(np.arange(len(branches)), [len(branch.tokens) for branch in branches])
+    positions = np.concatenate([branch.positions for branch in branches])
+    return Tile(np.flatnonzero(seen) + low, key_positions, sees, owners, positions)

@@ -1,0 +1,141 @@
+"""Times the engine beside lm-eval on the same prompts: `python -m bench.engine`. docs/speed.md has the method."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from huggingface_hub import snapshot_download
+
+from bench.engine_rate import matmul_rate, needed_operations
+from bench.engine_tools import Evalq, LmEval, Process, Run, agreement
+from bench.engine_work import WINDOW, WORK, Work, shards
+from evalq.errors import EvalqError
+from evalq.tasks.requests import Generate, Request
+from evalq.workers.engine import files
+from evalq.workers.engine.estimate import estimator
+
+MODELS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M")
+_REPEAT_UNDER = 20  # seconds: a longer run of lm-eval is made once
+
+
+def _line(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def _header(*cells: str) -> None:
+    print()
+    _line(*cells)
+    _line(*["---"] * len(cells))
+
+
+def _folder(model: str) -> str:
+    if Path(model).is_dir():
+        return model
+    return snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns=["*/*"])
+
+
+def _best_batch_size(lm_eval: Process, work: Work, requests: Sequence[Request]) -> tuple[int, list[Run]]:
+    """With its run, if the trial was of all the requests."""
+    per_instance = 2 if isinstance(requests[0], Generate) else 1  # the gold answer's request is evalq's alone
+    trial = requests[: work.trial and work.trial * per_instance]
+    runs = {size: lm_eval.run(trial, size) for size in work.batch_sizes}
+    tried = ", ".join(f"{size}: {run.seconds:.1f} s" for size, run in runs.items())
+    print(f"lm-eval's batch sizes for {work.title}: {tried}", file=sys.stderr)
+    best = min(runs, key=lambda size: runs[size].seconds)
+    return best, [runs[best]] if len(trial) == len(requests) else []
+
+
+def _turns(
+    evalq: Process, lm_eval: Process, work: Work, requests: Sequence[Request], options: argparse.Namespace
+) -> tuple[Run, Run, int]:
+    """The quickest run of each tool, and lm-eval's batch size."""
+    ours = [evalq.run(requests)]
+    size, theirs = (options.batch_size, []) if options.batch_size else _best_batch_size(lm_eval, work, requests)
+    for turn in range(1, options.rounds + 1):
+        if len(theirs) < turn and not (theirs and theirs[0].seconds > _REPEAT_UNDER):
+            theirs.append(lm_eval.run(requests, size))
+        if len(ours) < options.rounds:
+            ours.append(evalq.run(requests))
+    return min(ours, key=lambda run: run.seconds), min(theirs, key=lambda run: run.seconds), size
+
+
+def _speed(folder: str, works: Sequence[Work], options: argparse.Namespace) -> bool:
+    """Prints the table, and says whether every answer agreed."""
+    _header("work", "instances", "lm-eval", "its batch", "evalq", "ratio", "target", "agree", "other load")
+    agreed, peak, achieved = True, 0.0, {}
+    with Process(Evalq, folder) as evalq, Process(LmEval, folder) as lm_eval:
+        for work in works:
+            instances = max(1, round(work.instances * options.scale))
+            requests = [request for shard in shards(work, folder, options.data, instances) for request in shard]
+            ours, theirs, size = _turns(evalq, lm_eval, work, requests, options)
+            same, ratio = agreement(ours, theirs), theirs.seconds / ours.seconds
+            agreed &= same == len(theirs.answers)
+            timings = f"{theirs.seconds:.1f} s", size, f"{ours.seconds:.2f} s", f"{ratio:.2f}×"
+            target = f"{work.target}×, {'met' if ratio >= work.target else 'missed'}"
+            load = f"{theirs.others:.0%}, {ours.others:.0%}"
+            _line(work.title, instances, *timings, target, f"{same}/{len(theirs.answers)}", load)
+            if not isinstance(requests[0], Generate):
+                rows = estimator(folder, folder).rows(requests, WINDOW, keep_start=True)
+                achieved[work.title] = needed_operations(files.config(folder, False), rows) / ours.seconds
+                peak = max(peak, matmul_rate())
+    if achieved:
+        _header("scoring", "GFLOP/s", f"share of the matrix-multiply rate, {peak / 1e9:.0f} GFLOP/s")
+        for title, rate in achieved.items():
+            _line(title, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}")
+    return agreed
+
+
+def _memory(folder: str, works: Sequence[Work], options: argparse.Namespace) -> None:
+    _header("work", "instances", "lm-eval", "its batch", "evalq", "evalq at 10× the instances")
+
+    def peak(kind: type[Evalq | LmEval], work: Work, instances: int, batch_size: int = 1) -> str:
+        with Process(kind, folder) as process:
+            for requests in shards(work, folder, options.data, instances):
+                process.run(requests, batch_size)
+            return f"{process.peak_mib():,} MiB"
+
+    for work in works:
+        count = max(1, round(work.instances * options.scale))
+        if not (size := options.batch_size):
+            with Process(LmEval, folder) as lm_eval:
+                size, _ = _best_batch_size(lm_eval, work, shards(work, folder, options.data, count)[0])
+        ours = peak(Evalq, work, count), peak(Evalq, work, 10 * count)
+        _line(work.title, count, peak(LmEval, work, count, size), size, *ours)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.engine", description=__doc__)
+    parser.add_argument("--models", nargs="+", default=MODELS, help="hub ids or folders")
+    parser.add_argument("--rows", nargs="*", choices=WORK, default=list(WORK), help="rows of the speed table")
+    parser.add_argument("--memory", nargs="*", choices=WORK, default=["hellaswag", "nq"], help="rows to weigh")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies each row's instances")
+    parser.add_argument("--rounds", type=int, default=2, help="turns that each tool takes")
+    parser.add_argument("--batch-size", type=int, help="for lm-eval, in place of a search for its best")
+    parser.add_argument("--data", type=Path, default=os.environ.get("EVALQ_DATA"), help="default: EVALQ_DATA")
+    options = parser.parse_args()
+
+    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "lm_eval"))
+    print(f"{versions}; float32 on {torch.get_num_threads()} CPU threads")
+    agreed = True
+    try:
+        for model in options.models:
+            print(f"\n### {model}")
+            if options.rows:
+                agreed &= _speed(_folder(model), [WORK[name] for name in options.rows], options)
+            if options.memory:
+                _memory(_folder(model), [WORK[name] for name in options.memory], options)
+    except EvalqError as error:
+        parser.exit(2, f"error: {error}\n")
+    if not agreed:
+        print(
+            "error: some answers differ between the tools, so those timings are not of the same work", file=sys.stderr
+        )
+    return 0 if agreed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

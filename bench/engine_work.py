@@ -1,0 +1,96 @@
+"""The rows of the speed table: real benchmarks, turned into the requests that both tools answer."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median_high
+
+from evalq.tasks.benchmark import Options
+from evalq.tasks.catalogue import benchmark_named
+from evalq.tasks.data.sources import Sources
+from evalq.tasks.evaluation import evaluate
+from evalq.tasks.packing import unpack
+from evalq.tasks.protocols import PROTOCOLS
+from evalq.tasks.requests import Generate, Request, Response, Score, ScoreText
+from evalq.workers.engine import files
+from evalq.workers.engine.estimate import Estimator
+
+WINDOW = 2048
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    task: str
+    k: int
+    instances: int
+    target: float
+    batch_sizes: tuple[int, ...]
+    """Those that lm-eval tries."""
+    trial: int | None = None
+    """It tries them on this many requests, where all would take minutes."""
+    shared: bool = True
+
+
+WORK = {
+    "lambada": Work("LAMBADA, k = 0", "lambada", 0, 48, 1.7, (4, 8, 16)),
+    "hellaswag": Work("HellaSwag, k = 0", "hellaswag", 0, 24, 2, (4, 8, 16)),
+    "nq": Work("Natural Questions, k = 0", "nq", 0, 128, 1.5, (32, 64, 128)),
+    "ptb": Work("PTB", "ptb", 0, 12, 1.1, (1, 2)),
+    "hellaswag-own": Work("HellaSwag, k = 10, per instance", "hellaswag", 10, 6, 5.5, (1, 2, 4), 4, shared=False),
+    "hellaswag-shared": Work("HellaSwag, k = 10, shared", "hellaswag", 10, 32, 26, (1, 2, 4), 4),
+    "nq-shared": Work("Natural Questions, k = 32, shared", "nq", 32, 32, 18, (2, 8), 8),
+    "wmt-shared": Work("WMT De→En, k = 8, shared", "wmt16_de_en", 8, 16, 5, (8, 16)),
+    "table-shared": Work("A table (diabetes), k = 8, shared", "openml_cc18/diabetes", 8, 16, 8, (4, 16)),
+}
+
+
+class _Recorder(Estimator):
+    requests: list[Request]
+
+    def answer(self, requests: Sequence[Request], *, window: int, keep_start: bool = True) -> list[Response]:
+        self.requests = list(requests)
+        return super().answer(requests, window=window, keep_start=keep_start)
+
+
+def shards(work: Work, folder: str, data: Path | None, instances: int) -> list[list[Request]]:
+    """What the benchmark asks of the model in `folder`, shard by shard."""
+    fast = PROTOCOLS["fast"]
+    options = Options(fast if work.shared else replace(fast, text_block=1), limit=instances, max_length=WINDOW)
+    with tempfile.TemporaryDirectory() as cache:
+        (frozen,) = benchmark_named(work.task).freeze(Sources(Path(cache), data=data), [work.k], options)
+    recorder = _Recorder(files.config(folder, False), files.tokenizer(folder, False))
+    asked = []
+    for shard in frozen.shards:
+        recorder.requests = []
+        evaluate(frozen.definition, unpack(shard.blob.data), recorder)
+        if not recorder.requests:
+            raise SystemExit(f"{work.title} does not fit the model's window. Leave it out with --rows.")
+        asked.append(_for_both(recorder.requests, recorder))
+    return asked
+
+
+def _for_both(requests: list[Request], reader: Estimator) -> list[Request]:
+    """The same requests within what lm-eval can express: contexts in one piece, plain stops, one output limit."""
+    window = min(WINDOW, reader.length)
+    if isinstance(requests[0], ScoreText):
+        # Whole windows only: lm-eval gives a last, short one more context than the paper's protocol does.
+        tokens = reader.tokenizer.encode("".join(one.text for one in requests if isinstance(one, ScoreText)))
+        return [ScoreText(reader.tokenizer.decode(tokens[: len(tokens) // window * window or None]))]
+    generating = [request for request in requests if isinstance(request, Generate)]
+    limit = median_high([request.max_tokens for request in generating] or [0])
+    if any(request.max_characters for request in generating):
+        # evalq stops a table's output once it is longer than any label, and lm-eval gets the same saving.
+        limit = max(reader.count((request.continuation,)) for request in requests if isinstance(request, Score))
+    for request in generating:  # no prompt is cut
+        limit = min(limit, window - reader.count(("".join(request.context),)))
+    plain: list[Request] = []
+    for request in requests:
+        assert not isinstance(request, ScoreText)
+        context = ("".join(request.context),)
+        if isinstance(request, Generate):
+            plain.append(Generate(context, request.stops, limit, reserve=limit))
+        else:
+            plain.append(replace(request, context=context))
+    return plain
