@@ -1,1 +1,44 @@
-"""An experiment-tracked job scheduler for evaluating language models."""
+"""evalq: an experiment-tracked job scheduler for evaluating language models. docs/python.md describes this API.
+
+Names are imported on first use, so that the engine can run where Celery, MLflow and SQLAlchemy are not installed.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from evalq.api.results import compare, instances, report, scores
+    from evalq.api.submission import JobStatus, Status, Submission, status
+    from evalq.api.submitting import submit
+    from evalq.callback import EvalqCallback
+    from evalq.errors import EvalqError
+    from evalq.results.compare import Comparison
+    from evalq.results.report import Report
+
+__all__ = [
+    "Comparison", "EvalqCallback", "EvalqError", "JobStatus", "Report", "Status", "Submission",
+    "compare", "instances", "report", "scores", "status", "submit",
+]  # fmt: skip
+
+_MODULES = {
+    "api.results": ("compare", "instances", "report", "scores"),
+    "api.submission": ("JobStatus", "Status", "Submission", "status"),
+    "api.submitting": ("submit",),
+    "callback": ("EvalqCallback",),
+    "errors": ("EvalqError",),
+    "results.compare": ("Comparison",),
+    "results.report": ("Report",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("evalq")
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"evalq.{module}"), name)
+    raise AttributeError(f"module 'evalq' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from evalq.cli.main import main
+
+main()

@@ -1,0 +1,117 @@
+"""Checks each thing that evalq needs, and says how to mend it."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from evalq.api.home import ledger_of, sources_of
+from evalq.errors import EvalqError, UnavailableError, describe, redact
+from evalq.scheduler import broker
+from evalq.scheduler.ledger import progress
+from evalq.scheduler.ledger.database import on_network
+from evalq.scheduler.publisher import try_writing
+from evalq.settings import Settings
+from evalq.tasks.catalogue import GPT3, TABULAR
+from evalq.workers.devices import visible_gpus
+
+State = Literal["ok", "warning", "failed"]
+_LITTLE_DISK = 5 << 30
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    state: State
+    detail: str
+
+
+def _ledger(settings: Settings) -> tuple[State, str]:
+    with ledger_of(settings) as ledger:
+        with ledger.write():
+            pass
+        alive = sum(worker.alive for worker in progress.overview(ledger).workers)
+        where = redact(settings.ledger_url)
+        if ledger.file and not settings.embedded:
+            return "warning", f"{where} serves this machine only. Set EVALQ_DATABASE_URL to the cluster's PostgreSQL."
+        if not (alive or settings.embedded):
+            return "warning", f"{where} answers, but no worker is alive. Start one with `evalq worker`."
+        shared = (
+            ", on a network file system: use it from one host at a time"
+            if ledger.file and on_network(ledger.file)
+            else ""
+        )
+    return "ok", f"{where}{shared}; {alive} workers alive"
+
+
+def _broker(settings: Settings) -> tuple[State, str]:
+    with broker.opened(settings) as app:
+        broker.wake(app, "", ())
+    return "ok", redact(settings.broker_url or "embedded")
+
+
+def _mlflow(settings: Settings) -> tuple[State, str]:
+    where = redact(settings.mlflow_uri)
+    if error := try_writing(settings):
+        advice = "Check MLFLOW_TRACKING_URI, and that the server runs"
+        if "401" in error:
+            advice = "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+        elif "403" in error:
+            advice = (
+                "Add this address to the server's --allowed-hosts (EVALQ_HOST in its .env), or grant the user access"
+            )
+        return "failed", f"{where} takes no run ({error[:200]}). {advice}."
+    if not (settings.embedded or settings.mlflow_is_served):
+        return "warning", f"{where} serves this machine only. Set MLFLOW_TRACKING_URI to the cluster's server."
+    return "ok", f"{where} took a run with an artifact"
+
+
+def _gpu(settings: Settings) -> tuple[State, str]:
+    if not (gpus := visible_gpus()):
+        return (
+            "ok",
+            "nvidia-smi shows no GPU, so a worker here uses the CPU (or MPS). If there is one, check its driver.",
+        )
+    probe = "import torch; torch.ones(1, device='cuda').item()"
+    tried = subprocess.run([sys.executable, "-P", "-c", probe], capture_output=True, text=True, check=False)
+    if tried.returncode:
+        cause = tried.stderr.strip().rpartition("\n")[2][:200]
+        return "failed", f"torch cannot use the GPU ({cause}). Install a CUDA build of torch that suits the driver."
+    return "ok", f"{len(gpus)} visible, {sum(gpu.busy for gpu in gpus)} of them busy"
+
+
+def _disk(settings: Settings) -> tuple[State, str]:
+    free = shutil.disk_usage(settings.home).free
+    detail = f"{free / (1 << 30):.1f} GiB free in {settings.home}"
+    return ("ok", detail) if free > _LITTLE_DISK else ("warning", f"{detail}. Run `evalq prune`, or move EVALQ_HOME.")
+
+
+def _data(settings: Settings) -> tuple[State, str]:
+    from huggingface_hub import constants
+
+    sources = sources_of(settings)
+    local = [each.name for each in (*GPT3, *TABULAR) if settings.data and (settings.data / each.name).is_dir()]
+    detail = f"EVALQ_DATA has {', '.join(local) or 'no benchmark'}" if settings.data else "EVALQ_DATA is not set"
+    try:
+        if constants.HF_HUB_OFFLINE:
+            raise UnavailableError("HF_HUB_OFFLINE is set")
+        sources.reach(constants.ENDPOINT)
+    except UnavailableError as error:
+        return "warning", f"{detail}, and {error}. Run `evalq tasks --fetch` where the hub answers, or fill EVALQ_DATA."
+    return "ok", f"{detail}; the hub answers. `evalq tasks --fetch` downloads and checks the rest."
+
+
+_CHECKS: dict[str, Callable[[Settings], tuple[State, str]]] = {
+    "ledger": _ledger, "broker": _broker, "mlflow": _mlflow, "gpu": _gpu, "disk": _disk, "data": _data,
+}  # fmt: skip
+
+
+def examine() -> Iterator[Finding]:
+    settings = Settings.load()
+    for name, check in _CHECKS.items():
+        try:
+            yield Finding(name, *check(settings))
+        except (EvalqError, OSError) as error:
+            yield Finding(name, "failed", describe(error))

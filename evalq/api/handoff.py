@@ -1,0 +1,37 @@
+"""The process to which `EvalqCallback` hands a checkpoint. It submits it, waits, and lets go of its files."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from evalq.api.submitting import submit
+from evalq.errors import EvalqError
+from evalq.scheduler.checkpoints import release
+from evalq.scheduler.models import step_of
+
+
+def main(checkpoint: str, held: str | None, options: dict[str, Any]) -> int:
+    os.nice(10)  # training comes first, also before the workers that this starts
+    path = Path(checkpoint)
+    naming: dict[str, Any] = {
+        "name": f"{path.parent.name}/{path.name}",
+        "series": path.parent.name,
+        "step": step_of(path.name),
+    }
+    try:
+        status = submit(held or checkpoint, **naming | options).wait()
+        errors = {job.error for job in status.jobs if job.error} | {each.reason for each in status.unavailable}
+        print(f"{path.name}: submission {status.submission} has ended", *errors, sep="\n  ")
+        return 0 if status.complete else 3
+    except EvalqError as error:
+        print(f"{path.name}: error: {error}")
+        return 2
+    finally:
+        if held:
+            release(Path(held))
+
+
+if __name__ == "__main__":
+    sys.exit(main(**json.loads(sys.argv[1])))

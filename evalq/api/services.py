@@ -1,0 +1,65 @@
+"""What runs until it is stopped, workers and the MLflow UI, and the upkeep of a home."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from evalq.api.attending import Attendant
+from evalq.api.home import Say, ledger_of
+from evalq.api.submission import links_of
+from evalq.api.submitting import check_queue
+from evalq.results.server import served
+from evalq.results.tracking import create_store
+from evalq.scheduler import processes
+from evalq.scheduler.ledger import publications, records
+from evalq.settings import Settings
+from evalq.workers import devices
+from evalq.workers.supervisor import Supervisor
+
+_BOARDS = 3
+
+
+def work(
+    gpus: str | None, per_model: int, queues: Sequence[str], idle_seconds: float | None, remote_code: bool, say: Say
+) -> None:
+    """Until SIGTERM or Ctrl-C, or with `idle_seconds` until there has been no work for that long."""
+    settings = Settings.load()
+    settings.allow_remote_code |= remote_code
+    for queue in queues:
+        check_queue(queue)
+    choice = devices.choose(settings, gpus, per_model)
+    for note in choice.notes:
+        say(note)
+    locks = {device: device.try_lock(settings) if settings.embedded else None for device in choice.devices}
+    Supervisor(settings, queues, idle_seconds).run(locks, processes.stop_signal(with_parent=False))
+
+
+@contextmanager
+def ui(port: int | None, say: Say) -> Iterator[tuple[processes.Process | None, dict[str, dict[str, str]]]]:
+    """Serve the home's MLflow, unless a server has it. Gives that process, and the links of the latest boards."""
+    settings = Settings.load()
+    settings.ui_port = port or settings.ui_port
+    with ledger_of(settings) as ledger, Attendant(settings, ledger, ()) as attendant:
+        if error := attendant.publish(None):
+            say(f"MLflow lags behind ({error})")
+        boards = publications.latest_boards(ledger, settings.experiment, _BOARDS)
+        conditions = {board: records.RUN.validate_python(run).conditions for board, run in boards.items()}
+        links = links_of(settings, ledger, conditions) or {
+            "nothing has been published yet": {"home": settings.mlflow_address}
+        }
+    if settings.mlflow_is_served:
+        yield None, links
+        return
+    say("starting MLflow")
+    create_store(settings.mlflow_uri, settings.home / "artifacts")
+    with served(settings.mlflow_uri, settings.home / "artifacts", settings.ui_port) as server:
+        yield server, links
+
+
+def prune(seconds: float, *, dry_run: bool, say: Say) -> tuple[int, int]:
+    """Gives the number of jobs pruned, and the bytes freed in the ledger. MLflow's copies go too."""
+    settings = Settings.load()
+    with ledger_of(settings) as ledger, Attendant(settings, ledger, ()) as attendant:
+        pruned = records.prune(ledger, seconds, dry_run=dry_run)
+        if not dry_run and (error := attendant.publish(None)):
+            say(f"MLflow keeps its copies for now ({error})")
+    return pruned

@@ -1,0 +1,195 @@
+"""A submission: where it stands, waiting for it, and withdrawing it."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from evalq.api.home import ledger_of
+from evalq.errors import InputError, ServiceError
+from evalq.results.scores import Conditions, Cost, Result
+from evalq.scheduler.jobs import State
+from evalq.scheduler.ledger import progress, publications, submissions
+from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.ledger.progress import Entry
+from evalq.scheduler.plan import Unavailable
+from evalq.settings import Settings
+from evalq.workers.devices import Device, choose
+
+if TYPE_CHECKING:
+    import pandas
+
+    from evalq.results.report import Report
+
+_POLL_SECONDS = 0.3
+_OUTAGE_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    key: str
+    model: str
+    benchmark: str
+    k: int
+    state: State
+    reused: bool
+    n: int
+    metrics: dict[str, float]
+    cost: Cost
+    run_id: str | None
+    error: str | None
+    dtype: str
+    partial: bool
+    shots: float | None
+    """The mean number of demonstrations that fit."""
+    left_out: dict[str, str]
+    signatures: dict[str, str]
+    notes: tuple[str, ...]
+    waiting: str | None
+    """Why no worker can run it."""
+
+
+@dataclass(frozen=True)
+class Status:
+    submission: str
+    jobs: list[JobStatus]
+    unavailable: list[Unavailable]
+    links: dict[str, dict[str, str]]
+    """MLflow's stored views, by conditions and title."""
+    unpublished: str | None
+    """Why MLflow lags behind, if it does. Any later `submit` or worker catches up."""
+    results: list[Result] = field(repr=False)
+
+    @property
+    def complete(self) -> bool:
+        """No job has failed or been cancelled, and no benchmark is missing but for those that were skipped."""
+        lost = any(job.state in (State.FAILED, State.CANCELLED) for job in self.jobs)
+        return not lost and all(each.skipped for each in self.unavailable)
+
+    def report(self) -> "Report":
+        from evalq.results.report import Report
+
+        grid: dict[tuple[str, int], dict[str, Result]] = {}
+        for result in self.results:
+            grid.setdefault(result.run.cell, {})[result.run.model] = result
+        return Report(tuple(dict.fromkeys(result.run.model for result in self.results)), grid)
+
+    def scores(self) -> "pandas.DataFrame":
+        """As `evalq.scores`, for the jobs that are done."""
+        import pandas
+
+        return pandas.DataFrame(self.report().rows())
+
+    def to_dict(self) -> dict[str, Any]:
+        lists = {name: [asdict(each) for each in getattr(self, name)] for name in ("jobs", "unavailable")}
+        return {"submission": self.submission, **lists, "links": self.links, "unpublished": self.unpublished}
+
+
+def _job(entry: Entry, run_id: str | None) -> JobStatus:
+    run, summary = entry.run, entry.summary
+    return JobStatus(
+        key=run.key,
+        model=run.model,
+        benchmark=run.benchmark,
+        k=run.k,
+        state=entry.state,
+        reused=entry.reused,
+        n=summary.n if summary else 0,
+        metrics=summary.numbers() if summary else {},
+        cost=summary.cost if summary else Cost(),
+        run_id=run_id if summary else None,
+        error=entry.error,
+        dtype=run.dtype,
+        partial=run.partial,
+        shots=summary.shots if summary else None,
+        left_out=summary.left_out if summary else {},
+        signatures=summary.signatures if summary else {},
+        notes=run.notes + (summary.notes if summary else ()),
+        waiting=entry.waiting,
+    )
+
+
+def links_of(settings: Settings, ledger: Ledger, boards: dict[str, Conditions]) -> dict[str, dict[str, str]]:
+    found = publications.published(ledger, settings.destination, boards)
+    return {
+        str(conditions): {title: settings.mlflow_address + path for title, path in found[board].items()}
+        for board, conditions in boards.items()
+        if board in found
+    }
+
+
+@dataclass(frozen=True)
+class Submission:
+    id: str
+    _settings: Settings = field(repr=False)
+    _devices: Sequence[Device] | None = field(default=None, repr=False)
+
+    @classmethod
+    def find(cls, given: str | None = None) -> "Submission":
+        """By the start of its id, or the latest."""
+        settings = Settings.load()
+        with ledger_of(settings) as ledger:
+            found = submissions.find(ledger, given)
+        if found is None:
+            raise InputError("Nothing has been submitted yet. Start with `evalq submit`.")
+        return cls(found, settings)
+
+    def status(self) -> Status:
+        with ledger_of(self._settings) as ledger:
+            return self._status(ledger)
+
+    def _status(self, ledger: Ledger, unpublished: str | None = None) -> Status:
+        settings, entries = self._settings, progress.entries_of(ledger, self.id)
+        boards = {entry.board: entry.run.conditions for entry in entries}
+        runs = publications.published(ledger, settings.destination, [entry.id for entry in entries])
+        errors = publications.backlog(ledger, settings.destination, boards)
+        return Status(
+            self.id,
+            [_job(entry, runs.get(entry.id, {}).get("run_id")) for entry in entries],
+            progress.unavailable_in(ledger, self.id),
+            links_of(settings, ledger, boards),
+            unpublished or next(filter(None, errors), None),
+            [Result(entry.run, entry.summary, 0) for entry in entries if entry.summary],
+        )
+
+    def wait(
+        self, timeout: float | None = None, on_progress: Callable[[Sequence[Entry]], None] | None = None
+    ) -> Status:
+        """Until every job has ended and MLflow has it. An interrupt or a `TimeoutError` leaves the work running."""
+        from evalq.api.attending import Attendant
+
+        settings, started = self._settings, time.monotonic()
+        devices = choose(settings).devices if self._devices is None and settings.embedded else self._devices or ()
+        with ledger_of(settings) as ledger, Attendant(settings, ledger, devices) as attendant:
+            contact, entries = started, []
+            while True:
+                try:
+                    entries = progress.entries_of(ledger, self.id, scores=False)
+                    if on_progress:
+                        on_progress(entries)
+                    if all(entry.state.ended for entry in entries):
+                        unpublished = attendant.publish({entry.board for entry in entries})
+                        attendant.see_workers_out()
+                        return self._status(ledger, unpublished)
+                    attendant.tend(entries)
+                    contact = time.monotonic()
+                except ServiceError:
+                    if settings.embedded or time.monotonic() - contact > _OUTAGE_SECONDS:
+                        raise
+                if timeout is not None and time.monotonic() - started > timeout:
+                    raise TimeoutError(f"Submission {self.id} has not ended after {timeout:g} seconds.")
+                time.sleep(_POLL_SECONDS * (1 + len(entries) // 100))
+
+    def cancel(self) -> tuple[int, int]:
+        """Gives the number of jobs that stop, and of those that go on for another submission. Finished shards stay."""
+        from evalq.api.attending import Attendant
+
+        with ledger_of(self._settings) as ledger:
+            counts = submissions.cancel(ledger, self.id)
+            Attendant(self._settings, ledger, self._devices or ()).see_workers_out()
+        return counts
+
+
+def status(submission: str | None = None) -> Status:
+    """Where a submission stands. Without an id, the latest."""
+    return Submission.find(submission).status()

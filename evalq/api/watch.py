@@ -1,0 +1,188 @@
+"""Watches a training run's folder: submits each new checkpoint, and judges them in step order."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from evalq.api.alerts import check_webhook, deliver
+from evalq.api.attending import Attendant
+from evalq.api.home import Say
+from evalq.api.judging import Judge, unusable
+from evalq.api.submitting import Submitter
+from evalq.errors import InputError, ServiceError
+from evalq.results.compare import Comparison, Gate
+from evalq.scheduler.checkpoints import HOLDS, SETTLE_SECONDS, Checkpoint, Holder
+from evalq.scheduler.jobs import RunIds
+from evalq.scheduler.ledger import progress, series, submissions
+from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.ledger.series import Seen
+from evalq.scheduler.models import Naming
+from evalq.tasks.packing import digest, set_fields
+
+_HOLD_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Policy:
+    gate: Gate
+    baseline: str | None
+    latest: bool
+    stage: Path | None
+    patience: float
+    """Seconds for which an incomplete checkpoint may lie unchanged before it counts as failed."""
+    webhook: str | None
+
+
+def series_id(experiment: str, folder: Path, name: str | None) -> str:
+    return digest([experiment, str(folder.resolve()), name])[:32]
+
+
+class Watch:
+    def __init__(self, folder: Path, submitter: Submitter, ledger: Ledger, policy: Policy, say: Say) -> None:
+        self._folder, self._submitter, self._ledger, self._policy, self._say = folder, submitter, ledger, policy, say
+        check_webhook(policy.webhook)
+        handling, own = submitter.handling, series_id(submitter.settings.experiment, folder, submitter.handling.series)
+        work = sorted((each.benchmark.name, each.ks, each.limit) for each in submitter.work)
+        options = [set_fields(submitter.selection.conditions), handling.dtype, handling.tokenizer]
+        self._id = digest([own, work, *options, handling.trust_remote_code])[:16]
+        self._judge = Judge(submitter, ledger, own, policy.gate, policy.baseline, folder)
+        holds = (policy.stage or folder / HOLDS).absolute() / self._id
+        self._holder = Holder(
+            folder, holds, tokenizer=handling.tokenizer, copy=bool(policy.stage), latest=policy.latest
+        )
+        self._known: set[tuple[str, str]] = set()
+        self._said: set[str] = set()
+
+    def run(self, every: float | None) -> Iterator[Comparison]:
+        """Gives each verdict that this watcher reaches. Without `every` it makes one pass."""
+        self._known = {(seen.name, seen.signature) for seen in series.seen_by(self._ledger, self._id)}
+        with self._holding(every is not None):
+            while True:
+                try:
+                    yield from self._pass(every)
+                except ServiceError as error:
+                    if every is None:
+                        raise
+                    self._say(f"{error} The next pass tries again.")
+                if every is None:
+                    return
+                time.sleep(every)
+
+    @contextmanager
+    def _holding(self, polling: bool) -> Iterator[None]:
+        """Rotation does not wait for the next pass, so new checkpoints are held in between."""
+        done = threading.Event()
+
+        def keep_holding() -> None:
+            while not done.wait(_HOLD_SECONDS):
+                with suppress(OSError):
+                    self._holder.scan(self._known)
+
+        if polling:
+            threading.Thread(target=keep_holding, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _pass(self, every: float | None) -> Iterator[Comparison]:
+        ledger, settings = self._ledger, self._submitter.settings
+        yield from self._admit()
+        with Attendant(settings, ledger, self._submitter.devices) as attendant:
+            admitted, judged = time.monotonic(), False
+            while pending := [seen for seen in series.seen_by(ledger, self._id) if seen.judged is None]:
+                entries = progress.entries_of(ledger, str(pending[0].submission), scores=False)
+                awaited = [entry for entry in (*self._judge.baseline_entries(), *entries) if not entry.state.ended]
+                if awaited:
+                    attendant.tend(awaited)
+                    if not settings.embedded and awaited[0].waiting:
+                        self._say_once(f"{awaited[0].run.model} waits: {awaited[0].waiting}")
+                    time.sleep(0.5)
+                elif comparison := self._judge.judge(pending[0], entries, alert=bool(self._policy.webhook)):
+                    judged = True
+                    self._holder.release(pending[0].name, pending[0].signature)
+                    yield comparison
+                    if error := attendant.publish({entry.board for entry in entries}):
+                        self._say(f"MLflow lags behind ({error}); a later pass catches up")
+                    self._deliver()
+                if every is not None and time.monotonic() - admitted > every:
+                    yield from self._admit()
+                    admitted = time.monotonic()
+            attendant.publish(None if settings.embedded else ())
+            if judged:
+                attendant.see_workers_out()
+        self._deliver()
+
+    def _deliver(self) -> None:
+        if self._policy.webhook and (
+            error := deliver(self._submitter.settings, self._ledger, self._id, self._policy.webhook)
+        ):
+            self._say(f"an alert was not delivered ({error}); the next pass sends it again")
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._say(message)
+
+    def _admit(self) -> Iterator[Comparison]:
+        """Submit the checkpoints that are new and whole. Gives a verdict on each that never will be."""
+        seen = series.seen_by(self._ledger, self._id)
+        self._known = {(each.name, each.signature) for each in seen}
+        for stale in {(each.name, each.signature) for each in seen if each.judged} & set(self._holder.held()):
+            self._holder.release(*stale)
+        arrivals = self._holder.scan(self._known)
+        if fresh := [each.quiet for each in arrivals if each.problem is None and each.quiet < SETTLE_SECONDS]:
+            time.sleep(SETTLE_SECONDS - max(min(fresh), 0))
+            arrivals = self._holder.scan(self._known)
+        if self._holder.unheld:
+            self._say_once(f"checkpoints cannot be held ({self._holder.unheld}), so rotation may take one; try --stage")
+        if (
+            arrivals
+            and "frozen" in vars(self._submitter)
+            and any(not each.skipped for each in self._submitter.frozen[1])
+        ):
+            del self._submitter.frozen  # the missing data may be there by now
+
+        ready = [each for each in arrivals if each.problem is None and each.quiet >= SETTLE_SECONDS]
+        for arrival in arrivals:
+            row = Seen(self._id, arrival.name, arrival.signature, arrival.step)
+            if self._policy.latest and ready and arrival.step < ready[-1].step:
+                series.note(self._ledger, replace(row, judged=time.time()))
+                self._holder.release(arrival.name, arrival.signature)
+                self._say(f"{arrival.name} is skipped, as {ready[-1].name} is newer")
+                continue
+            problem = self._submit(arrival, row, seen) if arrival in ready else arrival.problem
+            if problem and (arrival in ready or arrival.quiet >= self._policy.patience):
+                verdict = unusable(self._naming(arrival).name, problem, self._policy.gate)
+                if series.refuse(self._ledger, row, verdict, alert=bool(self._policy.webhook)):
+                    yield verdict
+            elif arrival not in ready:
+                self._say_once(f"{arrival.name} waits: {problem or 'it is still being written'}")
+
+    def _naming(self, arrival: Checkpoint) -> Naming:
+        run = self._folder.absolute().resolve().name
+        return Naming(f"{run}/{arrival.name}", str(self._folder.absolute() / arrival.name), run, arrival.step)
+
+    def _submit(self, arrival: Checkpoint, row: Seen, seen: list[Seen]) -> str | None:
+        """Gives the reason if the checkpoint cannot be submitted."""
+        submitter, ledger = self._submitter, self._ledger
+        _ = submitter.frozen  # an error in the data is not the checkpoint's
+        try:
+            model = submitter.model(str(arrival.path), self._naming(arrival))
+        except InputError as error:
+            if (arrival.name, arrival.signature) in {(s.name, s.signature) for s in series.seen_by(ledger, self._id)}:
+                return None  # another watcher has judged it, and let go of it
+            return str(error) if arrival.path.exists() else "It is gone: it was deleted before it could be submitted."
+        row = replace(row, fingerprint=model.location.fingerprint)
+        if any((each.name, each.fingerprint) == (row.name, row.fingerprint) for each in seen):  # only touched or copied
+            series.note(ledger, replace(row, judged=time.time()))
+            return None
+        jobs, submission = submitter.jobs(model), submitter.submit(ledger, [model]).id
+        summary = RunIds.of(submitter.settings.experiment, jobs[0].run).summary if jobs else None
+        if not series.note(ledger, replace(row, submission=submission, summary=summary)):
+            submissions.cancel(ledger, submission)
+        self._known = self._known | {(row.name, row.signature)}
+        return None

@@ -1,0 +1,66 @@
+"""Evaluates a `transformers.Trainer`'s checkpoints as they are saved."""
+
+import inspect
+import json
+import logging
+import os
+import secrets
+import subprocess
+import threading
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from evalq.api.submitting import submit
+from evalq.errors import describe
+from evalq.scheduler import checkpoints, processes, weights
+
+_log = logging.getLogger(__name__)
+
+
+class EvalqCallback(TrainerCallback):  # type: ignore[misc]
+    """Takes the keyword arguments of `evalq.submit`. Its log is `evalq.log` in the Trainer's output folder.
+
+    Without a cluster the work runs on the CPU, or on `gpus`, which then counts all of the machine's GPUs.
+    """
+
+    def __init__(self, **options: Any) -> None:
+        inspect.signature(submit).bind("a model", **options)  # a misspelt option fails now, not at the first save
+        self._options = {"gpus": "none"} | options
+        self._started: list[processes.Process] = []
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.is_world_process_zero:
+            try:
+                self._hand_off(Path(args.output_dir).absolute() / f"checkpoint-{state.global_step}")
+            except Exception as error:  # whatever it is, training goes on
+                _log.warning("evalq could not submit step %d: %s", state.global_step, describe(error))
+
+    def wait(self) -> bool:
+        """Wait for every checkpoint so far. Gives whether all of their jobs are done."""
+        return not any([process.wait() for process in self._started])  # noqa: C419
+
+    def _hand_off(self, checkpoint: Path) -> None:
+        held: Path | None = checkpoint.parent / checkpoints.HOLDS / f"{checkpoint.name}-{secrets.token_hex(4)}"
+        try:
+            assert held
+            checkpoints.hold(checkpoint, set(weights.may_be_loaded([f.name for f in checkpoint.iterdir()])), held)
+        except OSError:
+            held = None
+        environment = dict(os.environ)
+        if self._options["gpus"] != "none":
+            environment.pop("CUDA_VISIBLE_DEVICES", None)
+        order = json.dumps({"checkpoint": checkpoint, "held": held, "options": self._options}, default=str)
+        with (checkpoint.parent / "evalq.log").open("ab") as log:
+            process = processes.start(
+                "evalq.api.handoff",
+                order,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        threading.Thread(target=process.wait, daemon=True).start()
+        self._started.append(process)

@@ -1,0 +1,98 @@
+"""The options that several commands share, and the reading of their text."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from evalq.errors import InputError
+
+if TYPE_CHECKING:
+    from evalq.api.results import Selectors
+    from evalq.api.submitting import Handling
+    from evalq.scheduler.plan import Selection
+
+_WORK, _MODEL, _RUNNING = "What to evaluate", "The model", "Running"
+
+
+def _option(panel: str, name: str, text: str, metavar: str | None = None) -> Any:
+    return Option(name, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
+
+
+Suites = Annotated[
+    list[str] | None, _option(_WORK, "--suite", "all, gpt3, tabular, nightly, smoke, or a YAML list.", "SUITE")
+]
+Tasks = Annotated[
+    list[str] | None,
+    _option(_WORK, "--task", "A benchmark, suite/table, openml:ID, file.csv:Target or task.yaml.", "TASK"),
+]
+Ks = Annotated[list[str] | None, _option(_WORK, "--k", "Numbers of demonstrations, as in 0,1,8.", "K,K")]
+Limit = Annotated[int | None, _option(_WORK, "--limit", "Instances of each benchmark, or rows of each table.", "N")]
+Seed = Annotated[int | None, _option(_WORK, "--seed", "Picks instances and demonstrations. 1234 by default.", "N")]
+Protocol = Annotated[str | None, _option(_WORK, "--protocol", "fast (the default), paper or harness.", "NAME")]
+MaxLength = Annotated[int | None, _option(_WORK, "--max-length", "The window in tokens, at most the model's.", "N")]
+Terminator = Annotated[str | None, _option(_WORK, "--terminator", "What ends a table's label.", "TEXT")]
+ChatTemplate = Annotated[bool, _option(_WORK, "--chat-template", "Give demonstrations as turns of a chat.")]
+Dtype = Annotated[str | None, _option(_MODEL, "--dtype", "float32, float16 or bfloat16.", "DTYPE")]
+Tokenizer = Annotated[
+    str | None, _option(_MODEL, "--tokenizer", "A folder or hub id, if not the model's own.", "SOURCE")
+]
+Trust = Annotated[bool, _option(_MODEL, "--trust-remote-code", "Run the model's own code, where workers allow it.")]
+Series = Annotated[str | None, _option(_MODEL, "--series", "The training run that it belongs to.", "NAME")]
+Tags = Annotated[list[str] | None, _option(_MODEL, "--tag", "A tag for its MLflow runs.", "KEY=VALUE")]
+Gpus = Annotated[
+    str | None, _option(_RUNNING, "--gpus", "all, none, or numbers as in 0,2. By default the idle ones.", "GPUS")
+]
+Queue = Annotated[str, _option(_RUNNING, "--queue", "Which workers of a cluster take the jobs.", "NAME")]
+Priority = Annotated[int, _option(_RUNNING, "--priority", "A higher one runs first. 0 by default.", "N")]
+MaxDrop = Annotated[float, Option(help="The tolerated drop: points of accuracy or BLEU, or percent of perplexity.")]
+Json = Annotated[bool, Option("--json", help="Put only JSON on standard output.")]
+Output = Annotated[Path | None, Option("--output", "-o", help="Write to this file; its ending can give the format.")]
+
+Given = Mapping[str, Any]
+"""A command's arguments by name, as `locals()` has them when it starts."""
+
+
+def read_ks(texts: list[str] | None) -> tuple[int, ...] | None:
+    words = [word.strip() for text in texts or () for word in text.split(",")]
+    if not all(re.fullmatch(r"-?[0-9]{1,6}", word) for word in words):
+        raise InputError(f"--k {','.join(words)} is not a list of whole numbers. Write it as --k 0,1,8.")
+    return tuple(map(int, words)) or None
+
+
+def read_seconds(option: str, text: str) -> float:
+    if not (found := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd]?)", text.strip())):
+        raise InputError(f"{option} {text} is no length of time. Write it as 30s, 10m, 2h or 7d.")
+    return float(found[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(found[2], 1)
+
+
+def selection(given: Given) -> "Selection":
+    from evalq.results.scores import Conditions
+    from evalq.scheduler.plan import Selection
+
+    conditions = Conditions(**{name: given[name] for name in Conditions.__annotations__ if given.get(name) is not None})
+    return Selection(
+        tuple(given.get("suite") or ()), tuple(given.get("task") or ()), read_ks(given.get("k")), conditions
+    )
+
+
+def selectors(given: Given) -> "Selectors":
+    return {
+        "suite": given.get("suite") or (),
+        "task": given["task"] or (),
+        "k": read_ks(given["k"]),
+        "protocol": given["protocol"],
+        "limit": given["limit"],
+        "seed": given["seed"],
+    }
+
+
+def handling(given: Given) -> "Handling":
+    from evalq.api.submitting import Handling
+
+    if bad := [tag for tag in given["tag"] or () if "=" not in tag]:
+        raise InputError(f"--tag {bad[0]} has no value. Write it as KEY=VALUE.")
+    tags = dict(tag.split("=", 1) for tag in given["tag"] or ())
+    return Handling(tags=tags, **{name: given[name] for name in Handling.__annotations__ if name in given})

@@ -1,0 +1,120 @@
+"""`evalq report`, `evalq compare` and `evalq show`."""
+
+import json as jsonlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Exit, Option
+
+from evalq.cli import console
+from evalq.cli import options as o
+from evalq.errors import InputError
+from evalq.results.display import Sheet, as_csv
+
+if TYPE_CHECKING:
+    from evalq.results.compare import Comparison
+
+Format = Annotated[
+    Literal["terminal", "html", "md", "csv", "json", "latex"] | None, Option(help="terminal by default.")
+]
+_ENDINGS = {".html": "html", ".md": "md", ".csv": "csv", ".json": "json", ".tex": "latex"}
+_NAMED = "as it was submitted, by its --name, or by its fingerprint"
+
+
+def _emit(given: o.Given, sheet: Sheet, others: Mapping[str, Callable[[], Any]]) -> None:
+    output: Path | None = given["output"]
+    chosen = "json" if given["json"] else given["format"] or (_ENDINGS.get(output.suffix) if output else "terminal")
+    if output and chosen in (None, "terminal"):
+        raise InputError(f"The format of {output} is not known. Add --format, or end it in {', '.join(_ENDINGS)}.")
+    if chosen == "terminal":
+        return console.show_sheet(sheet)
+    writers: dict[str | None, Callable[[], str]] = {
+        "md": sheet.markdown,
+        "latex": sheet.latex,
+        "html": others["html"],
+        "csv": lambda: as_csv(others["rows"]()),
+        "json": lambda: jsonlib.dumps(others["json"]()) + "\n",
+    }
+    return console.write(writers[chosen](), output)
+
+
+def report(
+    models: Annotated[list[str] | None, Argument(help=f"Each {_NAMED}. By default all.")] = None,
+    suite: o.Suites = None,
+    task: o.Tasks = None,
+    k: o.Ks = None,
+    limit: o.Limit = None,
+    seed: o.Seed = None,
+    protocol: o.Protocol = None,
+    format: Format = None,
+    output: o.Output = None,
+    json: o.Json = False,
+) -> None:
+    """Show benchmarks × k × models with intervals, from the largest runs that the models have in common."""
+    given = dict(locals())
+    from evalq.api import results
+    from evalq.results.pages import report_page
+
+    found = results.report(*models or (), **o.selectors(given))
+    _emit(given, found.sheet(), {"html": lambda: report_page(found), "rows": found.rows, "json": found.to_dict})
+
+
+def exit_code(comparisons: Iterable["Comparison"]) -> int:
+    verdicts = {comparison.verdict for comparison in comparisons}
+    return console.REGRESSED if "regressed" in verdicts else console.INCOMPLETE if "missing" in verdicts else 0
+
+
+def compare(
+    base: Annotated[str, Argument(help=f"The model to hold NEW against, {_NAMED}.")],
+    new: Annotated[str, Argument(help="The model that is judged.")],
+    max_drop: o.MaxDrop = 1.0,
+    alpha: Annotated[float, Option(help="The accepted chance of a false alarm, over all cells.")] = 0.05,
+    suite: o.Suites = None,
+    task: o.Tasks = None,
+    k: o.Ks = None,
+    limit: o.Limit = None,
+    seed: o.Seed = None,
+    protocol: o.Protocol = None,
+    format: Format = None,
+    output: o.Output = None,
+    json: o.Json = False,
+) -> None:
+    """Test NEW against BASE, instance by instance. Exits 1 on a regression, and 3 if a cell cannot be compared."""
+    given = dict(locals())
+    from evalq.api import results
+    from evalq.results.verdicts import rows, sheet
+
+    found = results.compare(base, new, max_drop=max_drop, alpha=alpha, **o.selectors(given))
+    others = {"html": lambda: results.comparison_html(found), "rows": lambda: rows(found), "json": found.to_dict}
+    _emit(given, sheet(found), others)
+    raise Exit(exit_code([found]))
+
+
+def show(
+    job: Annotated[str, Argument(help="The start of a job's key, or a model.")],
+    benchmark: Annotated[str | None, Argument(help="With a model: the same as --task.")] = None,
+    task: o.Tasks = None,
+    k: o.Ks = None,
+    limit: o.Limit = None,
+    seed: o.Seed = None,
+    protocol: o.Protocol = None,
+    wrong: Annotated[bool, Option("--wrong", help="Only the instances that the model got wrong.")] = False,
+    json: Annotated[bool, Option("--json", help="One JSON object a line.")] = False,
+) -> None:
+    """Print a job's instances: prompt, gold answer, output and score."""
+    given = dict(locals()) | ({"task": [benchmark]} if benchmark else {})
+    from evalq.api.results import iter_instances
+
+    for each in iter_instances(job, wrong=wrong, **o.selectors(given)):
+        if json:
+            console.show_json(asdict(each))
+            continue
+        facts = [each.id, {True: "right", False: "wrong", None: ""}[each.correct], f"{each.shots} shots"]
+        facts += [
+            f"gold log-probability {each.logprob:.3f}",
+            *(f"{name} {value:g}" for name, value in each.scores.items()),
+        ]
+        answers = [f"gold:   {each.gold}", f"output: {each.output}"] if each.output is not None else []
+        console.show("\n".join(["── " + ", ".join(filter(None, facts)), each.prompt, *answers, ""]))

@@ -1,0 +1,77 @@
+"""`evalq worker`, `evalq ui`, `evalq doctor` and `evalq prune`."""
+
+import signal
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Exit, Option
+
+from evalq.cli import console
+from evalq.cli import options as o
+from evalq.cli.console import say, show
+from evalq.errors import ServiceError
+
+_IDLE_SECONDS = 10
+
+
+def worker(
+    gpus: o.Gpus = None,
+    gpus_per_model: Annotated[int, Option(min=1, help="Spread each model over this many GPUs.")] = 1,
+    queue: Annotated[
+        list[str] | None, Option(help="The queues to serve; `default` by default.", metavar="NAME")
+    ] = None,
+    exit_when_idle: Annotated[bool, Option("--exit-when-idle", help="Leave after 10 seconds without work.")] = False,
+    allow_remote_code: Annotated[bool, Option("--allow-remote-code", help="Run models' own code on request.")] = False,
+) -> None:
+    """Run one worker on each GPU, and restart any that dies. SIGTERM hands their shards back at once."""
+    from evalq.api.services import work
+    from evalq.workers.logs import log_to_stderr
+
+    log_to_stderr()
+    queues = [name for names in queue or ["default"] for name in names.split(",")]
+    work(gpus, gpus_per_model, queues, _IDLE_SECONDS if exit_when_idle else None, allow_remote_code, say)
+
+
+def ui(
+    port: Annotated[int | None, Option(min=1, max=65535, help="5000, or EVALQ_UI_PORT, by default.")] = None,
+) -> None:
+    """Serve MLflow on loopback, and print the links that open on the results."""
+    from evalq.api import services
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), services.ui(port, say) as (server, links):
+        console.show_links(links)
+        if server:
+            say("Ctrl-C stops the server.")
+            raise ServiceError(f"MLflow has ended with code {server.wait()}. Start it again.")
+
+
+def doctor(json: o.Json = False) -> None:
+    """Check the ledger, the broker, MLflow, the GPU, the disk and the data. Exits 3 if any check fails."""
+    from evalq.api.doctor import examine
+
+    findings = []
+    for finding in examine():
+        findings.append(finding)
+        if not json:
+            show(f"{finding.state:<8}{finding.name:<8}{finding.detail}")
+    if json:
+        console.show_json({"checks": list(map(asdict, findings))})
+    raise Exit(console.INCOMPLETE if any(finding.state == "failed" for finding in findings) else 0)
+
+
+def prune(
+    older_than: Annotated[str, Option(help="Of jobs that ended longer ago than this, as in 30d.", metavar="TIME")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be freed.")] = False,
+    json: o.Json = False,
+) -> None:
+    """Free old prompts and outputs, in the ledger and in MLflow. Scores and comparisons stay."""
+    from evalq.api import services
+
+    jobs, freed = services.prune(o.read_seconds("--older-than", older_than), dry_run=dry_run, say=say)
+    if json:
+        console.show_json({"jobs": jobs, "bytes": freed, "dry_run": dry_run})
+    else:
+        show(f"{'would prune' if dry_run else 'pruned'} {jobs} jobs: {freed / 1e6:.1f} MB of the ledger")

@@ -1,0 +1,126 @@
+"""`evalq status` and `evalq cancel`."""
+
+from collections import Counter, defaultdict
+from dataclasses import asdict
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from evalq.cli import console
+from evalq.cli import options as o
+from evalq.cli.console import say, show
+
+if TYPE_CHECKING:
+    from evalq.api.submission import JobStatus, Status, Submission
+    from evalq.scheduler.ledger.progress import Overview
+    from evalq.settings import Settings
+
+
+def wait_for(submission: "Submission", *, cluster: bool) -> "Status":
+    from evalq.cli.progress import Meter
+
+    with Meter() as meter:
+        return submission.wait(on_progress=partial(meter.jobs, cluster=cluster))
+
+
+def _show_causes(kind: str, jobs: list["JobStatus"], causes: list[str | None]) -> None:
+    grouped = defaultdict(list)
+    for job, cause in zip(jobs, causes, strict=True):
+        if cause:
+            grouped[job.model, cause].append(f"{job.benchmark} k={job.k}")
+    for (model, cause), cells in grouped.items():
+        show(f"{kind}: {model}, {', '.join(cells) if len(cells) < 5 else f'{len(cells)} jobs'}: {cause}")
+
+
+def conclude(status: "Status", settings: "Settings", json: bool, more: dict[str, Any] | None = None) -> None:
+    """Print where a submission stands, and exit with its code."""
+    # A home's worker that is only just starting is no cause for a message.
+    waiting = [None if settings.embedded and more is None else job.waiting for job in status.jobs]
+    if json:
+        for cause in filter(None, dict.fromkeys(waiting)):
+            say(f"waiting: {cause}")
+        console.show_json(status.to_dict() | (more or {}))
+    else:
+        if status.results:
+            console.show_sheet(status.report().sheet(published=False), commands=False)
+            show()
+        counts = Counter(job.state for job in status.jobs)
+        show(
+            f"submission {status.submission}: " + (", ".join(f"{n} {state}" for state, n in counts.items()) or "no job")
+        )
+        _show_causes("failed", status.jobs, [job.error for job in status.jobs])
+        _show_causes("waiting", status.jobs, waiting)
+        console.show_unavailable(status.unavailable)
+        console.show_links(status.links)
+        if status.links and not settings.mlflow_is_served:
+            show("Run `evalq ui` to serve these pages.")
+    if status.unpublished:
+        say(f"MLflow lags behind ({status.unpublished}). Nothing is lost: a worker or the next submit catches up.")
+    if not status.complete:
+        raise Exit(console.INCOMPLETE)
+
+
+def _show_overview(overview: "Overview") -> None:
+    if overview.queues:
+        rows = [[queue.name, str(queue.jobs), str(queue.shards), str(queue.running)] for queue in overview.queues]
+        console.show_table(["queue", "jobs", "shards left", "running"], rows)
+        show("open submissions: " + ", ".join(f"{name} ({n} jobs)" for name, n in overview.open_submissions.items()))
+    if overview.workers:
+        rows = [
+            [
+                worker.host,
+                worker.device,
+                ", ".join(worker.queues) or "all",
+                worker.model or "–",
+                worker.shard or "–",
+                f"{worker.seen_seconds_ago:.0f} s ago" + ("" if worker.alive else ", presumed dead"),
+            ]
+            for worker in overview.workers
+        ]
+        console.show_table(["worker's host", "device", "queues", "model", "shard", "last heartbeat"], rows)
+    alive, queued = sum(worker.alive for worker in overview.workers), sum(queue.jobs for queue in overview.queues)
+    rate = f"{overview.instances_per_second:.1f} instances a second over the last 5 minutes"
+    show(f"{alive} workers alive, {queued} jobs unfinished, {rate}")
+    for failure in overview.failures:
+        show("recent failure: {model}, {benchmark} k={k}: {error}".format_map(failure))
+    show()
+
+
+def status(
+    submission: Annotated[str | None, Argument(help="Its id, or the start of it. By default the latest.")] = None,
+    wait: Annotated[bool, Option("--wait", help="Wait until it has ended.")] = False,
+    json: o.Json = False,
+) -> None:
+    """Show the queues, the workers and a submission's jobs."""
+    from evalq.api.home import ledger_of
+    from evalq.api.submission import Submission
+    from evalq.scheduler.ledger import progress, submissions
+    from evalq.settings import Settings
+
+    settings = Settings.load()
+    with ledger_of(settings) as ledger:
+        found = submissions.find(ledger, submission)
+        own = Submission(found, settings) if found else None
+        state = own and (wait_for(own, cluster=not settings.embedded) if wait else own.status())
+        overview = progress.overview(ledger)
+    if not json and submission is None:
+        _show_overview(overview)
+    if state:
+        conclude(state, settings, json, asdict(overview))
+    elif json:
+        console.show_json({"submission": None, "jobs": [], "unavailable": [], **asdict(overview)})
+    else:
+        show("Nothing has been submitted yet. Start with `evalq submit`.")
+
+
+def cancel(submission: Annotated[str, Argument(help="Its id, or the start of it.")], json: o.Json = False) -> None:
+    """Withdraw a submission. Its finished shards are kept, and jobs that another submission wants go on."""
+    from evalq.api.submission import Submission
+
+    found = Submission.find(submission)
+    stopped, shared = found.cancel()
+    if json:
+        console.show_json({"submission": found.id, "stopped": stopped, "shared": shared})
+    else:
+        show(f"submission {found.id}: {stopped} jobs stopped, {shared} go on for other submissions")

@@ -1,0 +1,96 @@
+"""`evalq submit`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from evalq.cli import console
+from evalq.cli import options as o
+from evalq.cli.console import say, show
+from evalq.cli.status import conclude, wait_for
+
+if TYPE_CHECKING:
+    from evalq.api.dry_run import Planned
+    from evalq.scheduler.plan import Unavailable
+
+
+def submit(
+    model: Annotated[
+        list[str], Option(help="A hub id (id@revision) or a folder. It may be repeated.", metavar="SOURCE")
+    ],
+    suite: o.Suites = None,
+    task: o.Tasks = None,
+    k: o.Ks = None,
+    limit: o.Limit = None,
+    seed: o.Seed = None,
+    protocol: o.Protocol = None,
+    max_length: o.MaxLength = None,
+    terminator: o.Terminator = None,
+    chat_template: o.ChatTemplate = False,
+    dtype: o.Dtype = None,
+    tokenizer: o.Tokenizer = None,
+    trust_remote_code: o.Trust = False,
+    name: Annotated[list[str] | None, Option(help="A name for each --model.", rich_help_panel="The model")] = None,
+    series: o.Series = None,
+    step: Annotated[int | None, Option(help="Its training step.", rich_help_panel="The model")] = None,
+    tag: o.Tags = None,
+    gpus: o.Gpus = None,
+    queue: o.Queue = "default",
+    priority: o.Priority = 0,
+    rerun: Annotated[bool, Option("--rerun", help="Compute finished jobs again.")] = False,
+    detach: Annotated[bool, Option("--detach", help="Return at once, and leave the workers working.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the jobs and their tokens, and queue nothing.")] = False,
+    json: o.Json = False,
+) -> None:
+    """Evaluate models, wait, and print their scores. The same command resumes, and finished work costs nothing."""
+    given = dict(locals())
+    from evalq.api.attending import start_workers
+    from evalq.api.home import ledger_of
+    from evalq.api.submitting import Submitter
+    from evalq.settings import Settings
+
+    settings = Settings.load()
+    submitter = Submitter(settings, o.selection(given), o.handling(given), say)
+    with ledger_of(settings) as ledger:
+        models = submitter.named(model, name or (), step)
+        if dry_run:
+            from evalq.api.dry_run import dry_run as plan_only
+
+            return _show_plan(plan_only(submitter, ledger, models), submitter.frozen[1], json)
+        submission = submitter.submit(ledger, models)
+    try:
+        status = submission.status()
+        say(f"submission {submission.id}: {len(status.jobs)} jobs, {sum(job.reused for job in status.jobs)} reused")
+        if detach:
+            start_workers(settings, submitter.devices)  # also with nothing to compute, there may be runs to publish
+            say(f"`evalq status {submission.id} --wait` follows it")
+        else:
+            status = wait_for(submission, cluster=not settings.embedded)
+    except KeyboardInterrupt:
+        if settings.embedded:
+            submission.cancel()
+            say("Stopped. Finished shards are kept, and the same command resumes.")
+        else:
+            say(f"The jobs go on. `evalq status {submission.id} --wait` follows them, and `evalq cancel` stops them.")
+        raise Exit(console.INTERRUPTED) from None
+    return conclude(status, settings, json)
+
+
+def _show_plan(jobs: list["Planned"], missing: list["Unavailable"], json: bool) -> None:
+    if json:
+        console.show_json(
+            {"submission": None, "jobs": list(map(asdict, jobs)), "unavailable": list(map(asdict, missing))}
+        )
+    else:
+        rows = [
+            [job.model, job.benchmark, str(job.k), f"{job.n:,}"]
+            + (["reused", ""] if job.reused else [f"{job.prompt_tokens:,}", f"{job.computed_tokens:,}"])
+            for job in jobs
+        ]
+        console.show_table(["model", "benchmark", "k", "n", "prompt tokens", "to compute"], rows)
+        reused, tokens = sum(job.reused for job in jobs), sum(job.computed_tokens for job in jobs)
+        show(f"\n{len(jobs)} jobs, {reused} reused; {tokens:,} tokens to compute, outputs aside. Nothing was queued.")
+        console.show_unavailable(missing)
+    if not all(each.skipped for each in missing):
+        raise Exit(console.INCOMPLETE)

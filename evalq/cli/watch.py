@@ -1,0 +1,96 @@
+"""`evalq watch`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from evalq.cli import console
+from evalq.cli import options as o
+from evalq.cli.console import say
+from evalq.cli.results import exit_code
+from evalq.errors import InputError
+
+
+def watch(
+    folder: Annotated[Path, Argument(help="The folder that a trainer writes its checkpoints into.")],
+    once: Annotated[bool, Option("--once", help="Make one pass, and exit as compare does.")] = False,
+    every: Annotated[str, Option(help="The time between passes.", metavar="TIME")] = "10m",
+    latest: Annotated[bool, Option("--latest", help="Skip a backlog, and judge only its newest checkpoint.")] = False,
+    baseline: Annotated[str | None, Option(help="A fixed model to compare with.", metavar="MODEL")] = None,
+    accept: Annotated[str | None, Option(help="Make this checkpoint the baseline.", metavar="CHECKPOINT")] = None,
+    max_drop: o.MaxDrop = 1.0,
+    alpha: Annotated[float, Option(help="The accepted chance of a false alarm, per checkpoint.")] = 0.005,
+    webhook: Annotated[str | None, Option(help="Post alerts here. Also EVALQ_WEBHOOK.", metavar="URL")] = None,
+    stage: Annotated[Path | None, Option(help="Hold checkpoints as copies in this folder, not as hard links.")] = None,
+    patience: Annotated[
+        str, Option(help="How long an incomplete checkpoint may lie unchanged.", metavar="TIME")
+    ] = "10m",
+    suite: o.Suites = None,
+    task: o.Tasks = None,
+    k: o.Ks = None,
+    limit: o.Limit = None,
+    seed: o.Seed = None,
+    protocol: o.Protocol = None,
+    max_length: o.MaxLength = None,
+    terminator: o.Terminator = None,
+    chat_template: o.ChatTemplate = False,
+    dtype: o.Dtype = None,
+    tokenizer: o.Tokenizer = None,
+    trust_remote_code: o.Trust = False,
+    series: o.Series = None,
+    tag: o.Tags = None,
+    gpus: o.Gpus = None,
+    queue: o.Queue = "default",
+    priority: o.Priority = 0,
+    json: Annotated[bool, Option("--json", help="With --once one JSON object, else one a line per verdict.")] = False,
+) -> None:
+    """Evaluate each new checkpoint, compare it with the baseline, and record the verdict."""
+    given = dict(locals())
+    from evalq.api import judging
+    from evalq.api.home import ledger_of
+    from evalq.api.submitting import Submitter
+    from evalq.api.watch import Policy, Watch, series_id
+    from evalq.results.compare import Gate, worst
+    from evalq.results.verdicts import sheet
+    from evalq.settings import Settings
+
+    settings, pause, verdicts = Settings.load(), o.read_seconds("--every", every), []
+    policy = Policy(
+        Gate(max_drop, alpha),
+        baseline,
+        latest,
+        stage,
+        o.read_seconds("--patience", patience),
+        webhook or settings.webhook,
+    )
+    if not folder.is_dir():
+        if once or accept or folder.exists():
+            raise InputError(f"There is no folder {folder}. Give the one that holds checkpoint-500 and its like.")
+        say(f"{folder} does not exist yet")
+    if accept and baseline:
+        raise InputError("--accept moves the baseline that --baseline fixes. Give one of them.")
+    with ledger_of(settings) as ledger:
+        if accept:
+            cells = judging.accept(ledger, series_id(settings.experiment, folder, series), folder, accept)
+            say(f"{accept} is now the baseline in {cells} cells")
+        if accept and not (suite or task):
+            return
+        submitter = Submitter(settings, o.selection(given), o.handling(given), say)
+        try:
+            for comparison in Watch(folder, submitter, ledger, policy, say).run(None if once else max(pause, 0.1)):
+                verdicts += [comparison] if once else []
+                if not json:
+                    console.show_sheet(sheet(comparison))
+                    console.show()
+                elif not once:
+                    console.show_json(comparison.to_dict())
+        except KeyboardInterrupt:
+            say("Stopped. Checkpoints that are queued go on, and the next watch judges them.")
+            raise Exit(console.INTERRUPTED) from None
+    if json:
+        overall = worst([comparison.verdict for comparison in verdicts] or ["passed"])
+        console.show_json({"verdict": overall, "checkpoints": [comparison.to_dict() for comparison in verdicts]})
+    elif not verdicts:
+        console.show(f"no new checkpoint to judge in {folder}")
+    raise Exit(exit_code(verdicts))

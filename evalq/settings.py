@@ -1,0 +1,138 @@
+"""Settings, from the environment or a `.env` file in the working directory. docs/settings.md explains each."""
+
+import os
+import socket
+import tempfile
+from pathlib import Path
+from typing import BinaryIO, Literal, Self
+
+import platformdirs
+from dotenv import dotenv_values
+from pydantic import Field, PositiveFloat, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from evalq.errors import InputError
+from evalq.tasks.packing import digest
+
+Dtype = Literal["float32", "float16", "bfloat16"]
+
+# Their libraries read these from the environment alone.
+_CREDENTIALS = ("HF_TOKEN", "MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
+_MAX_LOG_BYTES = 10 << 20
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="EVALQ_", env_file=".env", env_file_encoding="utf-8-sig", env_ignore_empty=True, extra="ignore"
+    )
+
+    home: Path = Field(default_factory=lambda: platformdirs.user_data_path("evalq"))
+    data: Path | None = None
+    database_url: str | None = Field(default=None, repr=False)
+    broker_url: str | None = Field(default=None, repr=False)
+    tracking_uri: str | None = Field(default=None, validation_alias="MLFLOW_TRACKING_URI", repr=False)
+    experiment: str = Field(default="evalq", validation_alias="MLFLOW_EXPERIMENT_NAME")
+    ui_url: str | None = None
+    ui_port: int = Field(default=5000, gt=0, lt=65536)
+    webhook: str | None = Field(default=None, repr=False)
+    dtype: Dtype | None = None
+    plain_path: bool = False
+    allow_remote_code: bool = False
+    loader: str = "evalq.workers.engine.load:load"
+    lease_seconds: PositiveFloat = 30
+    watchdog_seconds: PositiveFloat = 900
+    visibility_seconds: PositiveFloat = 3600
+    download_timeout: PositiveFloat = 30
+    openml_server: str | None = None
+
+    @field_validator("home", "data")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @field_validator("database_url", "tracking_uri")
+    @classmethod
+    def _absolute_file(cls, url: str | None) -> str | None:
+        """Workers run in another directory."""
+        if url and url.startswith("sqlite:///"):
+            return f"sqlite:///{Path(url.removeprefix('sqlite:///')).absolute()}"
+        return url
+
+    @classmethod
+    def load(cls) -> Self:
+        try:
+            for name, value in dotenv_values(".env", encoding="utf-8-sig").items():
+                if value and name in _CREDENTIALS:
+                    os.environ.setdefault(name, value)
+            settings = cls()
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{_variable(str(first['loc'][0]))} is not valid: {first['msg']}.") from None
+        except (UnicodeError, OSError) as error:
+            raise InputError(f".env cannot be read ({type(error).__name__}). Save it as UTF-8 text.") from None
+        settings._check_home()
+        return settings
+
+    def _check_home(self) -> None:
+        try:
+            self.home.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.home).close()
+        except OSError as error:
+            raise InputError(
+                f"evalq cannot write to its home, {self.home} ({error.strerror}). Set EVALQ_HOME to a writable folder."
+            ) from None
+
+    def environment(self) -> dict[str, str]:
+        """The environment of a process that is to have the same settings."""
+        values = {_variable(name): "" if value is None else str(value) for name, value in self}
+        return {**os.environ, **values}
+
+    def log(self, name: str) -> BinaryIO:
+        """Open a background process's log, which starts afresh when it has grown large."""
+        path = self.home / "logs" / f"{name}.log"
+        path.parent.mkdir(exist_ok=True)
+        if path.exists() and path.stat().st_size > _MAX_LOG_BYTES:
+            os.truncate(path, 0)
+        return path.open("ab")
+
+    @property
+    def embedded(self) -> bool:
+        return self.broker_url is None
+
+    @property
+    def cache(self) -> Path:
+        return self.home / "cache"
+
+    @property
+    def ledger_url(self) -> str:
+        return self.database_url or f"sqlite:///{self.home / 'ledger.db'}"
+
+    @property
+    def mlflow_uri(self) -> str:
+        return self.tracking_uri or f"sqlite:///{self.home / 'mlflow.db'}"
+
+    @property
+    def mlflow_is_served(self) -> bool:
+        return self.mlflow_uri.startswith(("http://", "https://"))
+
+    @property
+    def destination(self) -> str:
+        """Names the MLflow that this process publishes to. A cluster has one server, under whatever address."""
+        if self.mlflow_is_served and not self.embedded:
+            return "cluster"
+        if self.tracking_uri is None:
+            return "home" if self.database_url is None else digest([socket.gethostname(), str(self.home)])[:16]
+        return digest(self.tracking_uri.rpartition("@")[2])[:16]
+
+    @property
+    def mlflow_address(self) -> str:
+        """Where a browser finds MLflow, without any login that the URI holds."""
+        if self.ui_url or not self.mlflow_is_served:
+            return (self.ui_url or f"http://127.0.0.1:{self.ui_port}").rstrip("/")
+        scheme, _, rest = self.mlflow_uri.partition("://")
+        return f"{scheme}://{rest.rpartition('@')[2]}".rstrip("/")
+
+
+def _variable(field: str) -> str:
+    known = Settings.model_fields.get(field)
+    return str(known.validation_alias or f"EVALQ_{field.upper()}") if known else field

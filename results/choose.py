@@ -1,0 +1,56 @@
+"""Picks one result per model and cell, where models have run a cell under several conditions."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from evalq.results.scores import Result
+from evalq.tasks.catalogue import BENCHMARKS
+
+Grid = dict[tuple[str, int], dict[str, Result]]
+"""By benchmark and k, then by model."""
+
+
+def in_order(cell: tuple[str, int]) -> tuple[int, str, int]:
+    names = list(BENCHMARKS)
+    return names.index(cell[0]) if cell[0] in names else len(names), *cell
+
+
+def choose(results: Mapping[str, Sequence[Result]]) -> Grid:
+    """The largest run that most models have in common. A model that lacks it gives its own largest.
+
+    Between equals, the default protocol and then the latest run win.
+    """
+    found: dict[tuple[str, int], list[tuple[str, Result]]] = defaultdict(list)
+    for model, own in results.items():
+        for result in own:
+            found[result.run.cell].append((model, result))
+    return {cell: _choose(found[cell]) for cell in sorted(found, key=in_order)}
+
+
+def _choose(candidates: list[tuple[str, Result]]) -> dict[str, Result]:
+    alike: dict[object, list[tuple[str, Result]]] = defaultdict(list)
+    for model, result in candidates:
+        alike[result.run.data].append((model, result))
+        alike[result.run.data, result.run.dtype].append((model, result))
+
+    def merit(group: list[tuple[str, Result]]) -> tuple[int, int, bool, float]:
+        results = [result for _, result in group]
+        default = any(result.run.conditions.protocol == "fast" for result in results)
+        size = max(result.summary.n for result in results)
+        return len({model for model, _ in group}), size, default, max(result.finished for result in results)
+
+    merits = {key: merit(group) for key, group in alike.items()}
+    chosen: dict[str, Result] = dict(candidates)
+    ranked = sorted(candidates, key=lambda c: (merits[c[1].run.data], merits[c[1].run.data, c[1].run.dtype]))
+    return chosen | dict(ranked)  # the best comes last, and the models keep their order
+
+
+def passed_over(results: Mapping[str, Sequence[Result]], grid: Grid) -> list[str]:
+    """Notes on larger runs that were not used."""
+    notes = []
+    for model, own in results.items():
+        larger = {r.run.cell: r for r in own if r.summary.n > grid[r.run.cell][model].summary.n}
+        if larger:
+            conditions = next(iter(larger.values())).run.conditions
+            notes.append(f"{model} has larger runs ({conditions}) in {len(larger)} cells, which the others lack.")
+    return notes

@@ -1,0 +1,60 @@
+"""A job's statistics as arrays, with one row per instance."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evalq.tasks.metrics import Array
+
+Labels = NDArray[np.intp]
+
+
+def numbered(labels: Sequence[object]) -> Labels:
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(label, len(numbers)) for label in labels], dtype=np.intp)
+
+
+@dataclass(frozen=True)
+class Sample:
+    columns: Mapping[str, Array]
+    clusters: Labels
+    """Numbered from 0 without gaps, as are the strata."""
+    strata: Labels
+    """A stratum is a table: it keeps its weight whichever of its rows are drawn."""
+    ids: Sequence[str] = ()
+    prompts: Sequence[str] = ()
+    """Per shard, the digest of its prompts."""
+
+    @classmethod
+    def of(cls, shards: Sequence[Mapping[str, Any]]) -> Self:
+        """From the statistics that `storage.store` made, unpacked and in order."""
+        filled = [shard for shard in shards if shard["ids"]]
+        columns = {
+            name: np.concatenate([np.array(shard["columns"][name], dtype=np.float64) for shard in filled])
+            for name in (filled[0]["columns"] if filled else ())
+        }
+        return cls(
+            columns,
+            numbered([(shard["table"], cluster) for shard in filled for cluster in shard["clusters"]]),
+            numbered([shard["table"] for shard in filled for _ in shard["ids"]]),
+            [name for shard in filled for name in shard["ids"]],
+            [shard["prompts"] for shard in shards],
+        )
+
+    def __len__(self) -> int:
+        return len(self.clusters)
+
+    def where(self, kept: NDArray[np.bool_]) -> "Sample":
+        """Some of the instances. A table that keeps any of its rows keeps its whole weight."""
+        weights, strata = self.columns["weight"], self.strata[kept]
+        scale = np.ones(len(strata))
+        if self.strata.any():
+            scale = np.bincount(self.strata, weights)[strata] / np.bincount(strata, weights[kept])[strata]
+        return Sample(
+            {name: (column[kept].T * scale).T for name, column in self.columns.items()},
+            np.unique(self.clusters[kept], return_inverse=True)[1],
+            np.unique(strata, return_inverse=True)[1],
+        )

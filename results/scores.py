@@ -1,0 +1,138 @@
+"""What is known of a finished job, short of its instances."""
+
+from dataclasses import dataclass, field
+
+from evalq.tasks.protocols import DEFAULT_SEED
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A score with its 95% interval. There is no interval where the instances show no spread to base it on."""
+
+    value: float
+    stderr: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """The headline score of one table or subject."""
+
+    n: int
+    score: Estimate
+    baselines: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float = 0.0
+    """In the engine: tokenizing in, loading the model out."""
+    prompt_tokens: int = 0
+    computed_tokens: int = 0
+    path: str = ""
+
+
+@dataclass(frozen=True)
+class Summary:
+    metric: str
+    n: int
+    scores: dict[str, Estimate]
+    baselines: dict[str, float] = field(default_factory=dict)
+    """Of tables: random, majority, and tabula_8b on the `published_tables` for which a score is published."""
+    published_tables: int = 0
+    parts: dict[str, Part] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    shots: float = 0.0
+    """The mean number of demonstrations that were used."""
+    notes: tuple[str, ...] = ()
+    signatures: dict[str, str] = field(default_factory=dict)
+    cost: Cost = Cost()
+    environment: dict[str, str] = field(default_factory=dict)
+    """The device, and the libraries' versions."""
+
+    @property
+    def headline(self) -> Estimate | None:
+        return self.scores.get(self.metric)
+
+    def numbers(self) -> dict[str, float]:
+        """Every score, error and baseline under a name of its own."""
+        numbers = {}
+        for name, score in self.scores.items():
+            for suffix, value in vars(score).items():
+                if value is not None:
+                    numbers[name if suffix == "value" else f"{name}_{suffix}"] = value
+        return numbers | {f"baseline_{name}": value for name, value in self.baselines.items()}
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """The options under which scores can stand side by side."""
+
+    protocol: str = "fast"
+    seed: int = DEFAULT_SEED
+    limit: int | None = None
+    max_length: int | None = None
+    terminator: str | None = None
+    chat_template: bool = False
+
+    def __str__(self) -> str:
+        words = [f"protocol {self.protocol}", f"seed {self.seed}", f"limit {self.limit}" if self.limit else "no limit"]
+        words += [f"max length {self.max_length}"] if self.max_length else []
+        words += [f"terminator {self.terminator}"] if self.terminator else []
+        return ", ".join(words + (["chat template"] if self.chat_template else []))
+
+
+@dataclass(frozen=True)
+class Run:
+    """A job under one model name."""
+
+    key: str
+    model: str
+    fingerprint: str
+    benchmark: str
+    k: int
+    conditions: Conditions
+    dtype: str
+    data: str
+    """The hash of the frozen prompts. Two runs can be paired only if they agree in it."""
+    rows: str = ""
+    source: str = ""
+    """The model's folder or hub id."""
+    selector: tuple[str, ...] = ()
+    """The options that select its benchmark again."""
+    flags: tuple[str, ...] = ()
+    """Further options that it was submitted with."""
+    series: str | None = None
+    step: int | None = None
+    partial: bool = False
+    notes: tuple[str, ...] = ()
+    tags: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def cell(self) -> tuple[str, int]:
+        return self.benchmark, self.k
+
+
+@dataclass(frozen=True)
+class Clean:
+    """The headline score on the instances that a contamination check did not find in a corpus."""
+
+    corpus: str
+    dirty: int
+    score: Estimate | None
+    complete: bool
+    checked: float
+
+
+@dataclass(frozen=True)
+class Result:
+    run: Run
+    summary: Summary
+    finished: float
+    pruned: bool = False
+    clean: Clean | None = None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.run.notes + self.summary.notes

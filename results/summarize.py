@@ -1,0 +1,81 @@
+"""Merges a job's shards into its summary."""
+
+from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from evalq.results.sample import Sample, numbered
+from evalq.results.scores import Cost, Estimate, Part, Summary
+from evalq.results.statistics import estimate
+from evalq.tasks.metrics import METRICS
+from evalq.tasks.tables.members import published_score
+
+Shards = Sequence[Mapping[str, Any]]
+
+
+def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict[str, str]) -> Summary:
+    sample = Sample.of(shards)
+    known = {name: each for name, each in METRICS.items() if set(each.needs) <= set(sample.columns)}
+    with np.errstate(all="ignore"):
+        scores = {name: estimate(each, sample) for name, each in known.items()}
+        parts = _parts(metric, shards, sample)
+    baselines = _baselines(sample)
+    published = [score for table in parts if (score := published_score(table, k)) is not None]
+    if published:
+        baselines["tabula_8b"] = fmean(published)
+    left_out = {shard["table"]: shard["left_out"] for shard in shards if shard["left_out"]}
+    shots = [count for shard in shards for count in shard["shots"]]
+    return Summary(
+        metric=metric,
+        n=len(sample),
+        scores={name: score for name, score in scores.items() if np.isfinite(score.value)},
+        baselines=baselines,
+        published_tables=len(published),
+        parts=parts,
+        left_out=left_out,
+        shots=fmean(shots or [0]),
+        notes=tuple(_notes(k, shards, shots, left_out, sample)),
+        signatures={name: text for shard in shards for name, text in shard["signatures"].items()},
+        cost=cost,
+        environment=environment,
+    )
+
+
+def _baselines(sample: Sample) -> dict[str, float]:
+    columns = sample.columns
+    return {n: float(columns[n].sum() / columns["weight"].sum()) for n in ("random", "majority") if n in columns}
+
+
+def _parts(metric: str, shards: Shards, sample: Sample) -> dict[str, Part]:
+    names = [shard["table"] or part for shard in shards for part in shard["parts"]]
+    numbers, parts = numbered(names), {}
+    for number, name in enumerate(dict.fromkeys(names)):
+        if name:
+            own = sample.where(numbers == number)
+            parts[name] = Part(len(own), estimate(METRICS[metric], own), _baselines(own))
+    return parts
+
+
+def _notes(k: int, shards: Shards, shots: list[int], left_out: dict[str, str], sample: Sample) -> list[str]:
+    notes = []
+    if left_out and not shots:
+        table, reason = next(iter(left_out.items()))
+        notes.append(f"no score, as no table fits the window ({table or 'the table'} {reason})")
+    elif left_out:
+        notes.append(f"left out, as they do not fit the window: {', '.join(left_out)}")
+    if shots and min(shots) < k and shards[0]["table"] is None:
+        used = f"{min(shots)} to {max(shots)}, {fmean(shots):.1f} on average" if min(shots) < max(shots) else shots[0]
+        notes.append(f"not all {k} demonstrations fit the window; used: {used}")
+    if truncated := sum(shard["truncated"] for shard in shards):
+        notes.append(f"{truncated:,} prompts were longer than the window and lost their start")
+    if k and len(sample) > 1 and sample.clusters.max() == sample.strata.max():
+        notes.append("too small to show how the draw of demonstrations moves the score, so the interval is too narrow")
+    return notes
+
+
+def clean_score(metric: str, sample: Sample, dirty: Collection[str]) -> tuple[int, Estimate | None]:
+    """How many of the instances are dirty, and the score on the others."""
+    kept = np.array([name not in dirty for name in sample.ids], dtype=bool)
+    return int((~kept).sum()), estimate(METRICS[metric], sample.where(kept)) if kept.any() else None

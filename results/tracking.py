@@ -1,0 +1,141 @@
+"""Makes MLflow hold a given run. Every step can be cut short and repeated.
+
+MLflow has no unique key for a run, so a tag serves as one. The tag that names a run's revision is set last.
+"""
+
+import json
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from evalq.errors import ServiceError
+from evalq.results.runs import Content
+
+QUIET_AND_QUICK = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # with its retries, one call to a server that is down takes 4 minutes
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
+
+
+def create_store(uri: str, artifacts: Path) -> None:
+    """Build a missing SQLite store under another name: MLflow's own first use leaves it ruined if it is cut short."""
+    if not uri.startswith("sqlite:///"):
+        return
+    path = Path(uri.removeprefix("sqlite:///"))
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+            logging.getLogger("mlflow").setLevel(logging.WARNING)
+            with tempfile.TemporaryDirectory(dir=path.parent, prefix=".part-") as folder:
+                SqlAlchemyStore(f"sqlite:///{folder}/{path.name}", str(artifacts)).engine.dispose()
+                Path(folder, path.name).replace(path)
+
+
+class Tracker:
+    """It sets MLflow's environment variables, so it belongs in a process of evalq's own."""
+
+    def __init__(self, uri: str, artifacts: Path) -> None:
+        """`artifacts` is where they go when no server takes them."""
+        for name, value in QUIET_AND_QUICK.items():
+            os.environ.setdefault(name, value)
+        from mlflow import MlflowClient
+
+        create_store(uri, artifacts)
+        self._uri, self._client = uri, MlflowClient(uri)
+        self._artifacts = None if uri.startswith(("http", "databricks")) else artifacts
+
+    def experiment(self, name: str) -> str:
+        found = self._client.get_experiment_by_name(name)
+        if found is None:
+            # Should another publisher be first, this fails, and the next try finds its experiment.
+            return str(self._client.create_experiment(name, self._artifacts and str(self._artifacts)))
+        if found.lifecycle_stage == "deleted":  # its name stays taken
+            self._client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+
+    def tag_experiment(self, experiment: str, tags: Mapping[str, str]) -> None:
+        present = self._client.get_experiment(experiment).tags
+        for name, value in tags.items():
+            if present.get(name) != value:
+                self._client.set_experiment_tag(experiment, name, value)
+
+    def put(self, experiment: str, identity: Mapping[str, str], content: Content, allowed: Callable[[], bool]) -> str:
+        """Give the id of the one run that has `identity["evalq.id"]`. `allowed` is asked before a run is made."""
+        from mlflow.entities import Metric, Param, RunTag
+
+        client = self._client
+        query = f"tags.`evalq.id` = '{identity['evalq.id']}'"
+        found = client.search_runs([experiment], query, order_by=["attributes.start_time ASC"])
+        run = next((run for run in found if run.data.tags.get("evalq.revision") == content.revision), None)
+        current = run is not None
+        run = run or next((run for run in found if self._can_grow_into(run, content)), None)
+        for other in found:
+            if other is not run:
+                client.delete_run(other.info.run_id)
+        if run is None:
+            if not allowed():
+                raise ServiceError("Another publisher has taken over.")
+            run = client.create_run(experiment, tags=dict(identity), run_name=content.name)
+        run_id: str = run.info.run_id
+        if not current:
+            client.log_batch(
+                run_id,
+                [Metric(point.key, point.value, int(point.time * 1000), point.step) for point in content.points],
+                [Param(*pair) for pair in content.params.items()],
+                [RunTag(*pair) for pair in {**content.tags, **identity}.items()],
+            )
+            self._upload(run, content)
+            client.set_terminated(run_id)
+            client.set_tag(run_id, "evalq.revision", content.revision)
+        return run_id
+
+    def _can_grow_into(self, run: Any, content: Content) -> bool:
+        """A param cannot change, and a point cannot be taken back. A single value is overruled by a later one."""
+        if not run.data.params.items() <= content.params.items():
+            return False
+        points: dict[str, set[tuple[int, float]]] = {}
+        for point in content.points:
+            points.setdefault(point.key, set()).add((point.step, point.value))
+        for key in run.data.metrics:
+            if key not in points:
+                return False
+            if not key.endswith(("_clean", "dirty")):
+                history = self._client.get_metric_history(run.info.run_id, key)
+                if not {(metric.step, metric.value) for metric in history} <= points[key]:
+                    return False
+        return True
+
+    def _upload(self, run: Any, content: Content) -> None:
+        with tempfile.TemporaryDirectory(prefix="evalq-") as name:
+            content.write(Path(name))
+            files = sorted(path.name for path in Path(name).iterdir())
+            if files:
+                self._client.log_artifacts(run.info.run_id, name)
+        # `log_table` would append to what is there. This tag is how the UI knows a file for a table.
+        if tables := [{"path": file, "type": "table"} for file in files if file.endswith(".json")]:
+            self._client.set_tag(run.info.run_id, "mlflow.loggedArtifacts", json.dumps(tables))
+        if "evalq.revision" in run.data.tags and "prompts.jsonl.zst" not in files:
+            from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+            store = get_artifact_repository(run.info.artifact_uri, tracking_uri=self._uri)
+            if any(file.path == "prompts.jsonl.zst" for file in store.list_artifacts()):
+                store.delete_artifacts("prompts.jsonl.zst")
+
+    def try_writing(self, experiment: str) -> None:
+        """Write a run with an artifact, and delete it."""
+        run_id = self._client.create_run(self.experiment(experiment), run_name="evalq doctor").info.run_id
+        try:
+            self._client.log_text(run_id, str(time.time()), "check.txt")
+            self._client.set_terminated(run_id)
+        finally:
+            self._client.delete_run(run_id)

@@ -1,0 +1,91 @@
+"""The Celery app. A message only wakes a worker, which then asks the ledger, so one may be lost or doubled."""
+
+import fcntl
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from celery import Celery
+from filelock import FileLock
+from kombu import Queue
+
+from evalq.errors import ServiceError, describe, redact
+from evalq.scheduler.jobs import DEFAULT_QUEUE
+from evalq.settings import Settings
+
+TASK = "evalq.job"
+
+
+def celery_queue(queue: str) -> str:
+    return f"evalq.{queue}"
+
+
+@contextmanager
+def opened(settings: Settings) -> Iterator[Celery]:
+    app = Celery("evalq", set_as_current=False, fixups=[])
+    app.conf.update(
+        accept_content=["json"],
+        task_serializer="json",
+        task_ignore_result=True,
+        task_acks_late=False,  # a lease, not the broker, hands on the work of a dead worker
+        task_publish_retry=False,
+        worker_prefetch_multiplier=1,
+        worker_enable_remote_control=False,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+    )
+    # These two outrank the variable CELERY_BROKER_URL, which the user may have set for another program.
+    url = settings.broker_url or f"sqla+sqlite:///{settings.home / 'broker.db'}"
+    app.conf.update(broker_read_url=url, broker_write_url=url)
+    with app:
+        if settings.embedded:
+            app.conf.broker_transport_options = {"connect_args": {"timeout": 30}}
+            with _embedded_file(settings, app):
+                yield app
+        else:
+            waits = {"socket_timeout": 10, "socket_connect_timeout": 5, "socket_keepalive": True}
+            app.conf.broker_transport_options = waits | {"visibility_timeout": settings.visibility_seconds}
+            yield app
+
+
+def _setup_lock(settings: Settings) -> FileLock:
+    return FileLock(settings.home / "broker.lock")
+
+
+def declare(settings: Settings, app: Celery, queue: Queue) -> None:
+    """Make a queue of the embedded broker, where two threads or processes doing so at once would clash."""
+    with _setup_lock(settings), app.connection_for_write() as connection:
+        queue(connection.default_channel).declare()
+
+
+@contextmanager
+def _embedded_file(settings: Settings, app: Celery) -> Iterator[None]:
+    """The SQLite transport keeps delivered messages, so its last user deletes it."""
+    setup, path = _setup_lock(settings), settings.home / "broker.db"
+    with (settings.home / "broker.users").open("a+") as users:
+        with setup:
+            fcntl.flock(users, fcntl.LOCK_SH)
+        declare(settings, app, Queue(celery_queue(DEFAULT_QUEUE)))
+        try:
+            yield
+        finally:
+            with setup:
+                try:
+                    fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink(missing_ok=True)
+                except BlockingIOError:
+                    pass
+                fcntl.flock(users, fcntl.LOCK_UN)
+
+
+def wake(app: Celery, queue: str, keys: Iterable[str | None]) -> None:
+    """Send one message for each job. `None` names no job."""
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0)
+            for key in keys:
+                app.send_task(TASK, [key], queue=queue, connection=connection)
+    except Exception as error:  # each transport raises its own
+        url = redact(str(app.conf.broker_write_url))
+        raise ServiceError(
+            f"The broker at {url} does not answer ({describe(error)}). Check EVALQ_BROKER_URL."
+        ) from error

@@ -1,0 +1,137 @@
+"""Finds a training run's checkpoints, and holds their files so that rotation cannot take them."""
+
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from evalq.errors import InputError
+from evalq.scheduler import weights
+from evalq.scheduler.models import inspect, step_of
+from evalq.tasks.packing import digest
+
+HOLDS = ".evalq-holds"
+SETTLE_SECONDS = 2.0
+"""A checkpoint that looks whole must also have been left alone for this long."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    step: int
+    signature: str
+    """Of the sizes and times of its weights, which a hard link leaves as they are. Of all files if it has a problem."""
+    path: Path
+    """Its hold, or else its own folder."""
+    quiet: float = float("inf")
+    """Seconds since anything in it changed."""
+    problem: str | None = None
+    held: bool = False
+
+
+def hold(folder: Path, names: Iterable[str], target: Path, *, copy: bool = False) -> None:
+    """Put files of `folder` into `target`, which appears whole. Raises `OSError` if that cannot be done."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".part-") as scratch:
+        part = Path(scratch, "files")
+        part.mkdir()
+        for name in names:
+            if not (target / name).exists() or not weights.holds_weights(name):
+                (shutil.copyfile if copy else os.link)((folder / name).resolve(), part / name)
+        try:
+            part.rename(target)
+        except OSError:  # it is there already, perhaps from before the trainer had written every file
+            for file in part.iterdir():
+                file.replace(target / file.name)
+
+
+def release(target: Path) -> None:
+    shutil.rmtree(target, ignore_errors=True)
+
+
+class Holder:
+    """A hold is a folder `NAME@SIGNATURE`, so it outlives both its checkpoint and the watcher that made it."""
+
+    def __init__(self, folder: Path, holds: Path, *, tokenizer: str | None, copy: bool, latest: bool) -> None:
+        self.unheld: str | None = None
+        """Why checkpoints cannot be held, if they cannot."""
+        self._folder, self._holds, self._tokenizer, self._copy, self._latest = folder, holds, tokenizer, copy, latest
+        self._lock = threading.Lock()
+        self._looked: dict[Path, tuple[str, float, str | None]] = {}
+        """By folder: the signature of all its files, when that was first seen, and its problem."""
+
+    def scan(self, known: Collection[tuple[str, str]]) -> list[Checkpoint]:
+        """Hold and give, in step order, the checkpoints whose name and signature are not `known`."""
+        with self._lock:
+            found: dict[tuple[str, str], Checkpoint] = {}
+            for path, step in sorted(self._folders().items(), key=lambda pair: -pair[1]):
+                backlog = self._latest and any(each.problem is None for each in found.values())
+                with suppress(OSError):  # rotation may take it at any moment
+                    if checkpoint := self._look(path, step, known, keep=not backlog):
+                        found[checkpoint.name, checkpoint.signature] = checkpoint
+            whole = {each.name for each in found.values() if each.problem is None}
+            for path in self._holds.glob("*@*"):
+                name, _, signature = path.name.rpartition("@")
+                if (name, signature) in known or (name, signature) in found:
+                    continue
+                if name in whole:  # written over before it was submitted
+                    release(path)
+                else:
+                    found[name, signature] = Checkpoint(name, step_of(name) or 0, signature, path, held=True)
+            return sorted(found.values(), key=lambda checkpoint: (checkpoint.step, checkpoint.name))
+
+    def release(self, name: str, signature: str) -> None:
+        release(self._holds / f"{name}@{signature}")
+
+    def held(self) -> list[tuple[str, str]]:
+        return [
+            (name, signature) for path in self._holds.glob("*@*") for name, _, signature in [path.name.rpartition("@")]
+        ]
+
+    def _folders(self) -> dict[Path, int]:
+        """A link such as `latest` counts as the checkpoint that it points to."""
+        found: dict[Path, Path] = {}
+        for path in sorted(self._folder.glob("*"), key=Path.is_symlink):
+            with suppress(OSError, RuntimeError):
+                named = path if step_of(path.name) is not None else path.resolve()
+                if path.is_dir() and step_of(named.name) is not None:
+                    found.setdefault(path.resolve(), named)
+        return {path: step_of(path.name) or 0 for path in found.values()}
+
+    def _look(self, path: Path, step: int, known: Collection[tuple[str, str]], *, keep: bool) -> Checkpoint | None:
+        stats = {child.name: child.stat() for child in path.iterdir() if child.exists()}
+        files = {name: (status.st_size, status.st_mtime_ns) for name, status in stats.items()}
+        signature = digest({name: state for name, state in files.items() if weights.holds_weights(name)})[:16]
+        everything = digest(["all", files])[:16]
+        if (path.name, signature) in known or (path.name, everything) in known:
+            self._looked.pop(path, None)
+            return None
+        target = self._holds / f"{path.name}@{signature}"
+        if self._looked.get(path, ("",))[0] != everything:
+            self._looked[path] = everything, time.time(), self._try_to_hold(path, target if keep else None)
+        _, first_seen, problem = self._looked[path]
+        written = max(status.st_mtime for status in [path.stat(), *stats.values()])
+        quiet = time.time() - min(written, first_seen)  # a file server's clock may run ahead
+        if problem and not target.exists():
+            return Checkpoint(path.name, step, everything, path, quiet, problem)
+        return Checkpoint(path.name, step, signature, target if target.exists() else path, quiet, held=target.exists())
+
+    def _try_to_hold(self, path: Path, target: Path | None) -> str | None:
+        try:
+            parts = inspect(str(path), self._tokenizer).parts
+        except InputError as error:
+            return str(error)
+        names = {name for found, own in parts if found.origin == str(path.resolve()) for name in own}
+        try:
+            if target:
+                hold(path, names, target, copy=self._copy)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            self.unheld = error.strerror
+        return None

@@ -1,0 +1,77 @@
+"""A job, its key, and the ids of the MLflow runs that show it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+from evalq.results.scores import Run
+from evalq.tasks.benchmark import Frozen
+from evalq.tasks.packing import digest, set_fields
+
+VERSION = 1
+"""Raise it when a frozen shard would give another result. A worker runs only jobs of its own version."""
+
+DEFAULT_QUEUE = "default"
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"  # never stored: a queued job is running while a shard of it is leased
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (State.QUEUED, State.RUNNING)
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """All that decides a result, and never a name, a path or a device."""
+
+    version: int
+    model: str
+    """The fingerprint of its files."""
+    dtype: str
+    data: str
+    """The hash of the frozen benchmark, which covers every option that changes a prompt."""
+    protocol: str
+    k: int
+    seed: int
+    limit: int | None = None
+    trust_remote_code: bool = False
+
+    @cached_property
+    def key(self) -> str:
+        return digest(set_fields(self))
+
+    @property
+    def loadable(self) -> str:
+        """Equal for jobs that one loaded model can serve."""
+        return f"{self.model[:40]}/{self.dtype}/{self.trust_remote_code:d}"
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: JobSpec
+    frozen: Frozen
+    run: Run
+
+
+@dataclass(frozen=True)
+class RunIds:
+    """From the most specific to the least. Each is published after the one before it."""
+
+    job: str
+    summary: str
+    series: str | None
+    board: str
+    """The stored views of one experiment under one set of conditions."""
+
+    @classmethod
+    def of(cls, experiment: str, run: Run) -> "RunIds":
+        board = digest([experiment, set_fields(run.conditions)])[:16]
+        summary = digest([board, run.model, run.fingerprint, run.dtype, run.series, run.step])[:32]
+        series = digest([board, run.series, run.dtype])[:32] if run.series and run.step is not None else None
+        return cls(digest([summary, run.benchmark, run.key])[:32], summary, series, board)

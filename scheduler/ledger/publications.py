@@ -1,0 +1,150 @@
+"""What MLflow has yet to be told. A job's publication is due from the commit of its last shard."""
+
+import secrets
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from evalq.scheduler.jobs import RunIds, State
+from evalq.scheduler.ledger.database import NOW, Ledger, upsert
+from evalq.scheduler.ledger.schema import jobs, runs
+from evalq.scheduler.ledger.schema import publications as table
+
+KINDS = ("job", "summary", "series", "board")
+LEASE_SECONDS = 12
+_PAUSE_SECONDS = 4
+
+_joined = runs.join(jobs)
+_READY = (table.c.requests > 0) & sa.case(
+    (
+        table.c.kind == "job",
+        sa.exists().select_from(_joined).where(runs.c.id == table.c.subject, jobs.c.state == State.DONE),
+    ),
+    # A summary is built once, when the model's last job has ended.
+    (
+        table.c.kind == "summary",
+        ~sa.exists().select_from(_joined).where(runs.c.summary == table.c.subject, jobs.c.state == State.QUEUED),
+    ),
+    else_=sa.true(),
+)
+_ONE_MORE = {"requests": table.c.requests + 1}
+
+
+@dataclass(frozen=True)
+class Publication:
+    destination: str
+    subject: str
+    kind: str
+    experiment: str
+    board: str
+    next: str | None
+    requests: int
+    token: str
+
+    @property
+    def held(self) -> sa.ColumnElement[bool]:
+        return _one(self.destination, self.subject) & (table.c.token == self.token)
+
+
+def _one(destination: str, subject: str | None) -> sa.ColumnElement[bool]:
+    return (table.c.destination == destination) & (table.c.subject == subject)
+
+
+def request(db: sa.Connection, destination: str, experiment: str, ids: Sequence[RunIds]) -> None:
+    """Ask for the jobs' runs. Those that MLflow already holds cost one search each."""
+    rows: dict[tuple[int, str], dict[str, Any]] = {}
+    for own in ids:
+        chain = [(kind, getattr(own, kind)) for kind in KINDS if getattr(own, kind)]
+        for (kind, subject), following in zip(chain, [*(s for _, s in chain[1:]), None], strict=True):
+            row = {
+                "subject": subject,
+                "kind": kind,
+                "board": own.board,
+                "next": following,
+                "requests": int(kind == "job"),
+            }
+            rows[KINDS.index(kind), subject] = row | {"destination": destination, "experiment": experiment}
+    insert = upsert(db, table)
+    again = {
+        "requests": table.c.requests + insert.excluded.requests,
+        "until": sa.case((table.c.token.is_(None), 0), else_=table.c.until),
+        "error": None,
+    }
+    if rows:
+        statement = insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=again)
+        db.execute(statement, [rows[key] for key in sorted(rows)])
+
+
+def request_again(db: sa.Connection, of_runs: sa.ColumnElement[bool]) -> None:
+    db.execute(table.update().where(table.c.subject.in_(sa.select(runs.c.id).where(of_runs))).values(_ONE_MORE))
+
+
+def request_summary(db: sa.Connection, summary: str) -> None:
+    db.execute(table.update().where(table.c.subject == summary).values(_ONE_MORE))
+
+
+def _due(destination: str) -> sa.Select[str]:
+    rank = sa.case({kind: at for at, kind in enumerate(KINDS)}, value=table.c.kind)
+    free = sa.select(table.c.subject).where(table.c.destination == destination, table.c.until < NOW, _READY)
+    return free.order_by(table.c.until, rank, table.c.subject).limit(1)
+
+
+def first_due(ledger: Ledger, destination: str) -> str | None:
+    with ledger.read() as db:
+        return db.scalar(_due(destination))
+
+
+def claim(ledger: Ledger, destination: str) -> Publication | None:
+    if first_due(ledger, destination) is None:  # spares an idle publisher the write lock
+        return None
+    with ledger.write() as db:
+        subject = db.scalar(_due(destination).with_for_update(skip_locked=True, of=table))
+        taken = (
+            table.update()
+            .where(_one(destination, subject))
+            .values(token=secrets.token_hex(8), until=NOW + LEASE_SECONDS)
+        )
+        row = db.execute(taken.returning(*(table.c[name] for name in Publication.__annotations__))).first()
+    return Publication(*row) if row else None
+
+
+def renew(ledger: Ledger, own: Publication) -> bool:
+    with ledger.write() as db:
+        return bool(db.execute(table.update().where(own.held).values(until=NOW + LEASE_SECONDS)).rowcount)
+
+
+def finish(ledger: Ledger, own: Publication, published: dict[str, Any] | None) -> None:
+    done = {"requests": table.c.requests - own.requests, "token": None, "until": 0, "error": None}
+    with ledger.write() as db:
+        held = db.execute(table.update().where(own.held).values(**done, published=published)).rowcount
+        # A publisher that lost its lease may have left a second run behind, so the subject is looked at again.
+        db.execute(table.update().where(_one(own.destination, own.next if held else own.subject)).values(_ONE_MORE))
+
+
+def postpone(ledger: Ledger, own: Publication, error: str) -> None:
+    with ledger.write() as db:
+        db.execute(table.update().where(own.held).values(token=None, until=NOW + _PAUSE_SECONDS, error=error))
+
+
+def backlog(ledger: Ledger, destination: str, boards: Collection[str] | None = None) -> list[str | None]:
+    """For each publication that is due or under way, the error of its last try."""
+    query = sa.select(table.c.error).where(table.c.destination == destination, _READY)
+    with ledger.read() as db:
+        return list(db.scalars(query if boards is None else query.where(table.c.board.in_(boards))))
+
+
+def published(ledger: Ledger, destination: str, subjects: Collection[str]) -> dict[str, dict[str, Any]]:
+    query = sa.select(table.c.subject, table.c.published).where(table.c.destination == destination)
+    with ledger.read() as db:
+        return {subject: found for subject, found in db.execute(query.where(table.c.subject.in_(subjects))) if found}
+
+
+def latest_boards(ledger: Ledger, experiment: str, most: int) -> dict[str, dict[str, Any]]:
+    """The boards that were submitted to last, each with the fields of one of its runs."""
+    own = sa.select(table.c.subject).where(table.c.kind == "board", table.c.experiment == experiment)
+    query = sa.select(runs.c.board).where(runs.c.board.in_(own)).group_by(runs.c.board)
+    with ledger.read() as db:
+        boards = db.scalars(query.order_by(sa.func.max(runs.c.submitted).desc()).limit(most)).all()
+        return {b: db.execute(sa.select(runs.c.run).where(runs.c.board == b).limit(1)).scalar_one() for b in boards}

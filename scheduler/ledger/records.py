@@ -1,0 +1,171 @@
+"""Reading results back, and pruning their text."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from evalq.errors import InputError, suggest
+from evalq.results import storage
+from evalq.results.sample import Sample
+from evalq.results.scores import Clean, Result, Run, Summary
+from evalq.scheduler.jobs import State
+from evalq.scheduler.ledger import publications
+from evalq.scheduler.ledger.database import NOW, Ledger, clock, replace_rows
+from evalq.scheduler.ledger.schema import blobs, jobs, overlaps, records, runs, shards
+from evalq.tasks.packing import unpack
+from evalq.tasks.records import Instance
+
+RUN, SUMMARY = TypeAdapter(Run), TypeAdapter(Summary)
+_DONE = jobs.c.state == State.DONE
+
+
+def _results(ledger: Ledger, condition: sa.ColumnElement[bool]) -> dict[str, Result]:
+    columns = sa.select(runs.c.id, runs.c.run, jobs.c.summary, jobs.c.finished, jobs.c.pruned).join_from(runs, jobs)
+    with ledger.read() as db:
+        rows = db.execute(columns.where(condition, _DONE).order_by(runs.c.submitted, runs.c.id)).all()
+    return {
+        name: Result(RUN.validate_python(run), SUMMARY.validate_python(summary), finished, pruned)
+        for name, run, summary, finished, pruned in rows
+    }
+
+
+def results_in(ledger: Ledger, group: Literal["id", "summary", "series"], ids: Collection[str]) -> dict[str, Result]:
+    """By run id, in the order of their latest submission."""
+    return _results(ledger, runs.c[group].in_(ids))
+
+
+def any_run(ledger: Ledger, summary: str) -> Run:
+    query = sa.select(runs.c.run).where(runs.c.summary == summary).order_by(runs.c.submitted.desc(), runs.c.id)
+    with ledger.read() as db:
+        return RUN.validate_python(db.scalar(query.limit(1)))
+
+
+def board_cells(ledger: Ledger, board: str) -> list[tuple[Result, int, bool]]:
+    """For each benchmark and k: one of its results, how many there are, and whether any has a training step."""
+    counts = sa.select(sa.func.min(runs.c.id), sa.func.count(), sa.func.count(runs.c.series)).join_from(runs, jobs)
+    with ledger.read() as db:
+        rows = db.execute(counts.where(runs.c.board == board, _DONE).group_by(runs.c.benchmark, runs.c.k)).all()
+    found = results_in(ledger, "id", [run for run, _, _ in rows])
+    return [(found[run], count, steps > 0) for run, count, steps in rows if run in found]
+
+
+def model_names(ledger: Ledger) -> list[str]:
+    """Those that have a result, the earliest first."""
+    query = sa.select(runs.c.model).join_from(runs, jobs).where(_DONE).group_by(runs.c.model)
+    with ledger.read() as db:
+        return list(db.scalars(query.order_by(sa.func.min(runs.c.submitted), runs.c.model)))
+
+
+def results_of(ledger: Ledger, model: str) -> tuple[dict[str, Result], str | None]:
+    """A model's results, found by name, by folder or hub id, or by fingerprint. Also a note if there was a choice."""
+    ways = [
+        runs.c.model == model,
+        runs.c.source.in_(
+            [model, str(Path(model).expanduser().absolute().resolve()), str(Path(model).expanduser().absolute())]
+        ),
+    ]
+    ways += [runs.c.fingerprint.startswith(model)] if re.fullmatch("[0-9a-f]{6,64}", model) else []
+    for way in ways:
+        query = sa.select(runs.c.fingerprint).where(way).group_by(runs.c.fingerprint)
+        with ledger.read() as db:
+            weights = db.scalars(query.order_by(sa.func.max(runs.c.submitted).desc())).all()
+        if weights:
+            note = f"{model} has had {len(weights)} sets of weights; this is the latest, {weights[0][:12]}."
+            return _results(ledger, way & (runs.c.fingerprint == weights[0])), note if len(weights) > 1 else None
+    advice = suggest(model, model_names(ledger), "Submit it first; `evalq report` shows the models that are known.")
+    raise InputError(f'No model "{model}" has been evaluated. {advice}')
+
+
+def job_keys(ledger: Ledger, prefix: str) -> dict[str, State]:
+    query = sa.select(jobs.c.key, jobs.c.state).where(jobs.c.key.startswith(prefix, autoescape=True))
+    with ledger.read() as db:
+        return {key: State(state) for key, state in db.execute(query.limit(2))}
+
+
+def is_pruned(ledger: Ledger, key: str) -> bool:
+    with ledger.read() as db:
+        return bool(db.scalar(sa.select(jobs.c.pruned).where(jobs.c.key == key)))
+
+
+def _readable(row_format: int) -> None:
+    if row_format > storage.FORMAT:
+        raise InputError(f"This result was stored by a newer evalq (format {row_format}). Upgrade evalq here.")
+
+
+def sample(ledger: Ledger, key: str) -> Sample:
+    query = sa.select(records.c.format, records.c.statistics).where(records.c.job == key).order_by(records.c.number)
+    with ledger.read() as db:
+        rows = db.execute(query).all()
+    _readable(max((row.format for row in rows), default=0))
+    return Sample.of([unpack(row.statistics) for row in rows])
+
+
+def instances(ledger: Ledger, key: str) -> Iterator[Instance]:
+    """In order. One shard is in memory at a time, and no transaction stays open."""
+    with ledger.read() as db:
+        numbers = db.scalars(sa.select(records.c.number).where(records.c.job == key).order_by(records.c.number)).all()
+    for number in numbers:
+        with ledger.read() as db:
+            own = (records.c.job == key) & (records.c.number == number)
+            row = db.execute(sa.select(records.c.format, records.c.text).where(own)).one()
+        _readable(row.format)
+        yield from storage.read_text(row.text)
+
+
+def store_overlap(ledger: Ledger, rows: str, corpus: str, complete: bool, matches: dict[str, Any]) -> None:
+    """The latest check of a benchmark's rows takes the place of the one before."""
+    with ledger.write() as db:
+        row = {"rows": rows, "corpus": corpus, "complete": complete, "checked": clock(db), "matches": matches}
+        replace_rows(db, overlaps, [row])
+        publications.request_again(db, runs.c.rows == rows)
+
+
+def with_clean(ledger: Ledger, result: Result) -> Result:
+    """Add the clean score, if the benchmark's rows have been checked for contamination."""
+    with ledger.read() as db:
+        check = db.execute(sa.select(overlaps).where(overlaps.c.rows == result.run.rows)).first()
+    if check is None or not result.summary.n:
+        return result
+    from evalq.results.summarize import clean_score
+
+    dirty, score = clean_score(result.summary.metric, sample(ledger, result.run.key), check.matches)
+    return replace(result, clean=Clean(check.corpus, dirty, score, check.complete, check.checked))
+
+
+def prune(ledger: Ledger, seconds: float, *, dry_run: bool = False) -> tuple[int, int]:
+    """Drop the text of jobs that ended over `seconds` ago. Gives their number and the bytes freed."""
+    with ledger.read() as db:
+        keys = db.scalars(sa.select(jobs.c.key).where(_DONE, ~jobs.c.pruned, jobs.c.finished <= NOW - seconds)).all()
+    freed = 0
+    for key in keys:
+        with ledger.write() as db:
+            if db.scalar(sa.select(jobs.c.key).where(jobs.c.key == key, _DONE).with_for_update(key_share=True)):
+                freed += _prune_job(db, key, dry_run)
+    # Only an open shard needs its frozen rows. A later submission brings them again.
+    unused = sa.select(blobs.c.hash).where(blobs.c.hash.not_in(sa.select(shards.c.blob)))
+    with ledger.write() as db:
+        size = sa.select(sa.func.sum(sa.func.length(blobs.c.data))).where(blobs.c.hash.in_(unused.correlate(None)))
+        freed += db.scalar(size) or 0
+        if not dry_run:
+            db.execute(blobs.delete().where(blobs.c.hash.in_(unused.correlate(None).with_for_update(skip_locked=True))))
+    if not dry_run:
+        ledger.compact()
+    return len(keys), freed
+
+
+def _prune_job(db: sa.Connection, key: str, dry_run: bool) -> int:
+    freed = 0
+    for number, text in db.execute(sa.select(records.c.number, records.c.text).where(records.c.job == key)).all():
+        slim = storage.without_text(text)
+        freed += len(text) - len(slim)
+        if not dry_run:
+            db.execute(records.update().where(records.c.job == key, records.c.number == number).values(text=slim))
+    if not dry_run:
+        db.execute(jobs.update().where(jobs.c.key == key).values(pruned=True))
+        publications.request_again(db, runs.c.job == key)
+    return freed

@@ -1,0 +1,202 @@
+"""The ledger's tables. A change here needs a migration in `migrations/versions`, and a new `HEAD`."""
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)  # fmt: skip
+
+HEAD = "0001"
+metadata = MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
+
+# Frozen shards, by content.
+blobs = Table("blobs", metadata, Column("hash", Text, primary_key=True), Column("data", LargeBinary, nullable=False))
+
+locations = Table(
+    "locations",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False, index=True),
+    Column("location", JSON, nullable=False),
+    Column("added", Double, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("spec", JSON, nullable=False),
+    Column("definition", JSON, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("work", BigInteger, nullable=False),  # the bytes of its shards, a measure for progress
+    Column("error", Text),
+    Column("summary", JSON(none_as_null=True)),
+    Column("finished", Double),
+    Column("pruned", Boolean, nullable=False, default=False),
+    Index(None, "state", "finished"),
+)
+
+# Only unfinished work: a commit turns the row into one of `records`. So claims do not slow down with history.
+shards = Table(
+    "shards",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("job", Text, ForeignKey("jobs.key"), nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("blob", Text, ForeignKey("blobs.hash"), nullable=False),
+    Column("label", Text, nullable=False),
+    Column("work", BigInteger, nullable=False),
+    Column("queue", Text, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("loadable", Text, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("remote_code", Boolean, nullable=False),
+    Column("token", Text),
+    Column("worker", Text),
+    Column("until", Double, nullable=False, default=0),
+    Column("progress", Double, nullable=False, default=0),
+    Column("attempts", Integer, nullable=False, default=0),
+    Column("crashes", Integer, nullable=False, default=0),
+    Index(None, "job", "number", unique=True),
+)
+
+records = Table(
+    "records",
+    metadata,
+    Column("job", Text, ForeignKey("jobs.key"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("format", Integer, nullable=False),
+    Column("n", Integer, nullable=False),
+    Column("cost", JSON, nullable=False),
+    Column("environment", JSON, nullable=False),
+    Column("finished", Double, nullable=False, index=True),
+    Column("statistics", LargeBinary, nullable=False),
+    Column("text", LargeBinary, nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("job", Text, ForeignKey("jobs.key"), nullable=False, index=True),
+    Column("summary", Text, nullable=False, index=True),
+    Column("series", Text, index=True),
+    Column("board", Text, nullable=False, index=True),
+    Column("model", Text, nullable=False, index=True),
+    Column("source", Text, nullable=False, index=True),
+    Column("fingerprint", Text, nullable=False, index=True),
+    Column("benchmark", Text, nullable=False),
+    Column("k", Integer, nullable=False),
+    Column("rows", Text, nullable=False, index=True),
+    Column("submitted", Double, nullable=False),
+    Column("run", JSON, nullable=False),
+)
+
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("created", Double, nullable=False, index=True),
+    Column("unavailable", JSON, nullable=False),
+)
+
+entries = Table(
+    "entries",
+    metadata,
+    Column("submission", Text, ForeignKey("submissions.id"), primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("run", Text, ForeignKey("runs.id"), nullable=False),
+    Column("job", Text, ForeignKey("jobs.key"), nullable=False, index=True),
+    Column("reused", Boolean, nullable=False),
+    Column("wanted", Boolean, nullable=False),  # until the job ends or the submission is withdrawn
+    Column("withdrawn", Boolean, nullable=False, default=False),
+)
+
+publications = Table(
+    "publications",
+    metadata,
+    Column("destination", Text, primary_key=True),
+    Column("subject", Text, primary_key=True),  # one of `RunIds`
+    Column("kind", Text, nullable=False),
+    Column("experiment", Text, nullable=False),
+    Column("board", Text, nullable=False),
+    Column("next", Text),  # the subject that falls due when this one is published
+    Column("requests", Integer, nullable=False),  # since the last publication began
+    Column("token", Text),
+    Column("until", Double, nullable=False, default=0),  # the end of a lease, or of the pause after an error
+    Column("error", Text),
+    Column("published", JSON(none_as_null=True)),
+    Index(None, "destination", "requests"),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("profile", JSON, nullable=False),
+    Column("model", Text),
+    Column("seen", Double, nullable=False),
+    Column("until", Double, nullable=False),
+)
+
+declines = Table(
+    "declines",
+    metadata,
+    Column("worker", Text, primary_key=True),
+    Column("loadable", Text, primary_key=True),
+    Column("reason", Text, nullable=False),
+    Column("until", Double, nullable=False),
+)
+
+overlaps = Table(
+    "overlaps",
+    metadata,
+    Column("rows", Text, primary_key=True),
+    Column("corpus", Text, nullable=False),
+    Column("complete", Boolean, nullable=False),
+    Column("checked", Double, nullable=False),
+    Column("matches", JSON, nullable=False),
+)
+
+checkpoints = Table(
+    "checkpoints",
+    metadata,
+    Column("watch", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("signature", Text, primary_key=True),
+    Column("step", BigInteger, nullable=False),
+    Column("fingerprint", Text),
+    Column("submission", Text, ForeignKey("submissions.id")),
+    Column("summary", Text, index=True),
+    Column("judged", Double),
+    Column("comparison", JSON(none_as_null=True)),
+)
+
+baselines = Table(
+    "baselines",
+    metadata,
+    Column("series", Text, primary_key=True),
+    Column("cell", Text, primary_key=True),
+    Column("run", Text, ForeignKey("runs.id"), nullable=False),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("watch", Text, nullable=False, index=True),
+    Column("step", BigInteger, nullable=False),
+    Column("summary", Text),
+    Column("comparison", JSON, nullable=False),
+    Column("until", Double, nullable=False, default=0),
+    Column("delivered", Double),
+)

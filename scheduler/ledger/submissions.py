@@ -1,0 +1,161 @@
+"""Adding and withdrawing submissions. They share jobs, and a job goes on while any of them wants it.
+
+Every writer locks a job's row before its shards, and several jobs in the order of their keys.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from evalq.errors import InputError
+from evalq.scheduler.jobs import DEFAULT_QUEUE, Job, RunIds, State
+from evalq.scheduler.ledger import publications
+from evalq.scheduler.ledger.database import NOW, Ledger, clock, replace_rows, upsert
+from evalq.scheduler.ledger.schema import blobs, declines, entries, jobs, locations, records, runs, shards, submissions
+from evalq.scheduler.locations import Location
+from evalq.scheduler.plan import Unavailable
+from evalq.tasks.packing import set_fields
+
+
+@dataclass(frozen=True)
+class Order:
+    jobs: Sequence[Job]
+    locations: Sequence[Location]
+    experiment: str
+    destination: str
+    unavailable: Sequence[Unavailable] = ()
+    queue: str = DEFAULT_QUEUE
+    priority: int = 0
+    rerun: bool = False
+
+
+def add(ledger: Ledger, order: Order) -> tuple[str, list[str]]:
+    """Record a submission, whole or not at all. Gives its id, and the keys of the jobs that have work left."""
+    submission = secrets.token_hex(5)
+    unique = {job.spec.key: job for job in order.jobs}
+    with ledger.write() as db:
+        now = clock(db)
+        states = _lock_or_create(db, unique)
+        todo = [key for key in unique if order.rerun or states[key] != State.DONE]
+        _enqueue(db, [unique[key] for key in todo], order)
+        places = {each.id: each for each in sorted(order.locations, key=lambda each: each.id)}.values()
+        rows = [{"id": p.id, "fingerprint": p.fingerprint, "location": asdict(p), "added": now} for p in places]
+        replace_rows(db, locations, rows)
+
+        ids = [RunIds.of(order.experiment, job.run) for job in order.jobs]
+        named = {own.job: _run_row(own, job, now) for own, job in zip(ids, order.jobs, strict=True)}
+        replace_rows(db, runs, [named[run] for run in sorted(named)])
+        missing = [asdict(each) for each in order.unavailable]
+        db.execute(submissions.insert().values(id=submission, created=now, unavailable=missing))
+        if named:
+            listed = [
+                {"position": at, "run": run, "job": row["job"], "reused": row["job"] not in todo}
+                | {"submission": submission, "wanted": row["job"] in todo}
+                for at, (run, row) in enumerate(named.items())
+            ]
+            db.execute(entries.insert(), listed)
+        publications.request(db, order.destination, order.experiment, ids)
+        if order.rerun:
+            publications.request_again(db, runs.c.job.in_(todo))
+    return submission, todo
+
+
+def _run_row(ids: RunIds, job: Job, now: float) -> dict[str, Any]:
+    columns = {name: getattr(job.run, name) for name in ("model", "source", "fingerprint", "benchmark", "k", "rows")}
+    groups = {"summary": ids.summary, "series": ids.series, "board": ids.board}
+    return {"id": ids.job, "job": job.spec.key, **groups, **columns, "submitted": now, "run": asdict(job.run)}
+
+
+def _lock_or_create(db: sa.Connection, unique: dict[str, Job]) -> dict[str, str]:
+    rows = [
+        {"key": key, "spec": set_fields(job.spec), "definition": job.frozen.definition, "state": State.CANCELLED}
+        | {"work": sum(len(shard.blob.data) for shard in job.frozen.shards)}
+        for key, job in sorted(unique.items())
+    ]
+    if rows:
+        # The update changes nothing, but locks a row that exists in the same order as a new one is made.
+        db.execute(upsert(db, jobs).on_conflict_do_update(index_elements=["key"], set_={"work": jobs.c.work}), rows)
+    return dict(db.execute(sa.select(jobs.c.key, jobs.c.state).where(jobs.c.key.in_(unique))).all())
+
+
+def _enqueue(db: sa.Connection, todo: list[Job], order: Order) -> None:
+    """Open the shards that have no record yet, with their attempts reset."""
+    keys = [job.spec.key for job in todo]
+    if order.rerun:
+        db.execute(shards.delete().where(shards.c.job.in_(keys)))
+        db.execute(records.delete().where(records.c.job.in_(keys)))
+    reset = {"state": State.QUEUED, "error": None, "summary": None, "finished": None, "pruned": False}
+    db.execute(jobs.update().where(jobs.c.key.in_(keys)).values(reset))
+    priority = sa.case((shards.c.priority > order.priority, shards.c.priority), else_=order.priority)
+    db.execute(
+        shards.update()
+        .where(shards.c.job.in_(keys))
+        .values(queue=order.queue, priority=priority, attempts=0, crashes=0)
+    )
+    db.execute(declines.delete().where(declines.c.loadable.in_({job.spec.loadable for job in todo})))
+
+    known = sa.union(
+        *(sa.select(table.c.job, table.c.number).where(table.c.job.in_(keys)) for table in (shards, records))
+    )
+    present = set(map(tuple, db.execute(known)))
+    new = [
+        (job.spec, n, shard)
+        for job in todo
+        for n, shard in enumerate(job.frozen.shards)
+        if (job.spec.key, n) not in present
+    ]
+    data = {shard.blob.hash: shard.blob.data for _, _, shard in new}
+    stored = set(
+        db.scalars(sa.select(blobs.c.hash).where(blobs.c.hash.in_(data)).with_for_update(read=True, key_share=True))
+    )
+    if missing := [{"hash": name, "data": data[name]} for name in sorted(data.keys() - stored)]:
+        db.execute(upsert(db, blobs).on_conflict_do_nothing(), missing)
+    rows = [
+        {"job": spec.key, "number": number, "blob": shard.blob.hash, "label": shard.label, "work": len(shard.blob.data)}
+        | {"queue": order.queue, "priority": order.priority, "loadable": spec.loadable, "version": spec.version}
+        | {"remote_code": spec.trust_remote_code}
+        for spec, number, shard in new
+    ]
+    if rows:
+        db.execute(shards.insert(), rows)
+
+
+def find(ledger: Ledger, given: str | None) -> str | None:
+    """The submission whose id starts with `given`, or else the latest, if there is any."""
+    query = sa.select(submissions.c.id).order_by(submissions.c.created.desc()).limit(2)
+    with ledger.read() as db:
+        if given is None:
+            latest: str | None = db.scalar(query)
+            return latest
+        found = db.scalars(sa.select(submissions.c.id).where(submissions.c.id == given)).all()
+        found = found or db.scalars(query.where(submissions.c.id.startswith(given, autoescape=True))).all()
+    if len(found) != 1 or not given:
+        problem = "More than one submission starts with" if found else "There is no submission"
+        raise InputError(f'{problem} "{given}". `evalq status` lists the latest ones.')
+    return str(found[0])
+
+
+def cancel(ledger: Ledger, submission: str) -> tuple[int, int]:
+    """Gives the number of jobs that stop, and of those that go on for another submission."""
+    own = (entries.c.submission == submission) & entries.c.wanted
+    with ledger.write() as db:
+        keys = lock_queued(db, jobs.c.key.in_(sa.select(entries.c.job).where(own)))
+        db.execute(entries.update().where(own).values(wanted=False, withdrawn=True))
+        shared = set(db.scalars(sa.select(entries.c.job).where(entries.c.job.in_(keys), entries.c.wanted)))
+        end(db, [key for key in keys if key not in shared], State.CANCELLED)
+    return len(keys) - len(shared), len(shared)
+
+
+def lock_queued(db: sa.Connection, condition: sa.ColumnElement[bool]) -> list[str]:
+    query = sa.select(jobs.c.key).where(condition, jobs.c.state == State.QUEUED).order_by(jobs.c.key)
+    return list(db.scalars(query.with_for_update(key_share=True)))
+
+
+def end(db: sa.Connection, keys: Sequence[str], state: State, **values: Any) -> None:
+    """End jobs whose rows are locked. Their leases go with their shards; their records stay."""
+    db.execute(shards.delete().where(shards.c.job.in_(keys)))
+    db.execute(jobs.update().where(jobs.c.key.in_(keys)).values(state=state, finished=NOW, **values))
+    db.execute(entries.update().where(entries.c.job.in_(keys), entries.c.wanted).values(wanted=False))

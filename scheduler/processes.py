@@ -1,0 +1,80 @@
+"""evalq's own processes. None is forked, and each ends when its parent does."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+_PR_SET_PDEATHSIG = 1
+
+Process = subprocess.Popen[bytes]
+
+
+def start(module: str, *arguments: str, env: Mapping[str, str], **options: Any) -> Process:
+    """`-P` keeps the user's own `tasks.py` off the path. The pipe to its input closes when this process ends."""
+    options = {"stdin": subprocess.PIPE, "stdout": sys.__stderr__} | options
+    return subprocess.Popen([sys.executable, "-P", "-m", module, *arguments], env=env, **options)
+
+
+def stop(process: Process, seconds: float) -> None:
+    """Ask it to end by closing its input, and kill it if it has not in `seconds`."""
+    if process.stdin:
+        process.stdin.close()
+    try:
+        process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+
+
+def stop_signal(*, with_parent: bool = True) -> threading.Event:
+    """Set on SIGTERM and SIGINT, and when the parent closes this process's input or dies."""
+    event = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # Through a thread, since the interrupted code may hold the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=event.set).start())
+
+    def wait_for_parent() -> None:
+        while os.read(0, 1):
+            pass
+        event.set()
+
+    if with_parent:
+        threading.Thread(target=wait_for_parent, daemon=True).start()
+    return event
+
+
+def die_with_parent() -> None:
+    """Also while a C call holds the interpreter, where Linux offers that."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+    def wait_for_parent() -> None:
+        while os.read(0, 1):
+            pass
+        exit_now(1)
+
+    threading.Thread(target=wait_for_parent, daemon=True).start()
+
+
+def exit_now(code: int) -> NoReturn:
+    """From any thread, and without the seconds that large libraries take to unload."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)
+
+
+def vantage() -> str:
+    """Equal for processes that see the same files and the same processes. Containers can share a host name."""
+    links = [Path("/proc/self/ns", kind) for kind in ("mnt", "pid")]
+    return " ".join(
+        [socket.gethostname(), str(os.getuid()), *(str(link.readlink()) for link in links if link.exists())]
+    )

@@ -1,0 +1,140 @@
+"""Makes MLflow match the ledger, one leased publication at a time. It runs as a process of its own (`publisher`)."""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
+from typing import Any
+
+from filelock import Timeout
+
+from evalq.errors import ServiceError, describe
+from evalq.results import runs, verdicts, views
+from evalq.results.compare import Comparison
+from evalq.results.pages import comparison_page
+from evalq.results.tracking import Tracker
+from evalq.scheduler import processes
+from evalq.scheduler.ledger import publications, records, series
+from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.ledger.publications import Publication
+from evalq.scheduler.publisher import attendance
+from evalq.settings import Settings
+
+_POLL_SECONDS = 0.25
+
+
+def comparison_html(ledger: Ledger, comparison: Comparison) -> str:
+    flips = [
+        verdicts.flips(cell, records.instances(ledger, cell.base_key), records.instances(ledger, cell.new_key))
+        for cell in comparison.cells
+        if cell.base_key and cell.new_key and cell.interval and cell.base_key != cell.new_key
+    ]
+    return comparison_page(comparison, flips)
+
+
+class Publishing:
+    def __init__(self, settings: Settings, ledger: Ledger) -> None:
+        self._settings, self._ledger = settings, ledger
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        return Tracker(self._settings.mlflow_uri, self._settings.home / "artifacts")
+
+    def publish_one(self) -> bool:
+        """False if nothing was due. After an error, the publication stays due."""
+        own = publications.claim(self._ledger, self._settings.destination)
+        if own is None:
+            return False
+        try:
+            with self._renewing(own):
+                published = self._publish(own)
+        except Exception as error:  # MLflow raises its own errors, its HTTP library's and its database's
+            publications.postpone(self._ledger, own, describe(error))
+        else:
+            publications.finish(self._ledger, own, published)
+        return True
+
+    @contextmanager
+    def _renewing(self, own: Publication) -> Iterator[None]:
+        done = threading.Event()
+
+        def renew() -> None:
+            while not done.wait(publications.LEASE_SECONDS / 4):
+                with suppress(ServiceError):
+                    publications.renew(self._ledger, own)
+
+        threading.Thread(target=renew, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
+
+    def _publish(self, own: Publication) -> dict[str, Any] | None:
+        experiment = self.tracker.experiment(own.experiment)
+        if own.kind == "board":
+            cells = {
+                result.run.cell: views.Scored(result.summary.metric, count, in_series, bool(result.summary.left_out))
+                for result, count, in_series in records.board_cells(self._ledger, own.board)
+            }
+            stored = views.views(own.board, cells)
+            self.tracker.tag_experiment(experiment, dict(view.tag for view in stored))
+            return {view.title: view.path(experiment) for view in stored}
+        content = {"job": self._job, "summary": self._summary, "series": self._series}[own.kind](own.subject)
+        if content is None:  # it is being run again
+            return None
+        identity = {"evalq.id": own.subject, "evalq.kind": own.kind, "evalq.board": own.board}
+        run_id = self.tracker.put(experiment, identity, content, partial(publications.renew, self._ledger, own))
+        return {"run_id": run_id, "path": f"/#/experiments/{experiment}/runs/{run_id}"}
+
+    def _job(self, subject: str) -> runs.Content | None:
+        result = records.results_in(self._ledger, "id", [subject]).get(subject)
+        if result is None:
+            return None
+        instances = partial(records.instances, self._ledger, result.run.key)
+        return runs.job_run(records.with_clean(self._ledger, result), instances)
+
+    def _summary(self, subject: str) -> runs.Content:
+        latest = {result.run.cell: result for result in records.results_in(self._ledger, "summary", [subject]).values()}
+        results = [records.with_clean(self._ledger, result) for result in latest.values()]
+        pages, tags = {}, {}
+        if judged := series.verdict_on(self._ledger, subject):
+            comparison, when = judged
+            pages = {"comparison.html": partial(comparison_html, self._ledger, comparison)}
+            tags = {"evalq.verdict": comparison.verdict, "evalq.judged": f"{when:.0f}"}
+        return runs.summary_run(records.any_run(self._ledger, subject), results, pages, tags)
+
+    def _series(self, subject: str) -> runs.Content | None:
+        results = list(records.results_in(self._ledger, "series", [subject]).values())
+        weights = {result.run.step: result.run.fingerprint for result in results}  # a step that was trained again
+        latest = {(r.run.step, r.run.cell): r for r in results if r.run.fingerprint == weights[r.run.step]}
+        return runs.series_run(list(latest.values())) if latest else None
+
+
+def main(check: bool) -> None:
+    stop, settings = processes.stop_signal(), Settings.load()
+    if check:
+        try:
+            Tracker(settings.mlflow_uri, settings.home / "artifacts").try_writing(settings.experiment)
+        except Exception as error:
+            print(describe(error))
+        return
+    attending = attendance(settings)
+    with suppress(Timeout):
+        attending.acquire(timeout=1)
+    with Ledger(settings.ledger_url) as ledger:
+        publishing = Publishing(settings, ledger)
+        with suppress(Exception):  # it gets ready while the first job runs, and an error comes again when it matters
+            _ = publishing.tracker
+        while not stop.is_set():
+            try:
+                if publishing.publish_one():
+                    continue
+            except ServiceError:
+                stop.wait(1)
+            stop.wait(_POLL_SECONDS)
+
+
+if __name__ == "__main__":
+    main(check=sys.argv[1:] == ["check"])
+    processes.exit_now(0)

@@ -1,0 +1,69 @@
+"""Starts and ends the process that publishes. So MLflow's settings, imports and time-outs touch no other process."""
+
+import subprocess
+from contextlib import nullcontext, suppress
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from evalq.scheduler import processes
+from evalq.scheduler.ledger import publications
+from evalq.scheduler.ledger.database import Ledger
+from evalq.settings import Settings
+
+_MODULE = "evalq.scheduler.publish"
+MAX_DEATHS = 3
+
+
+def attendance(settings: Settings) -> FileLock:
+    """Held by one publisher of the home and its destination. It only spares others the memory of a second one."""
+    return FileLock(settings.home / f"publisher-{settings.destination}.lock", timeout=0)
+
+
+class Publisher:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._process: processes.Process | None = None
+        self.deaths = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process:
+            processes.stop(self._process, 1)
+
+    def start(self) -> None:
+        """Start it, or start it again if it has died."""
+        if self._process and self._process.poll() is None:
+            return
+        if self._process:
+            self.deaths += 1
+            processes.stop(self._process, 0)
+        with self._settings.log("publisher") as log:
+            self._process = processes.start(_MODULE, env=self._settings.environment(), stdout=log, stderr=log)
+
+    def start_if_needed(self, ledger: Ledger) -> None:
+        """Start it if a publication is due. In a home, the publisher of a waiting `submit` is enough."""
+        if publications.first_due(ledger, self._settings.destination) is None:
+            return
+        with suppress(Timeout), attendance(self._settings) if self._settings.embedded else nullcontext():
+            self.start()
+
+    def is_finished(self, ledger: Ledger) -> bool:
+        """Whether every publication that is due has been tried. Until then, see to it that somebody is at it."""
+        untried = None in publications.backlog(ledger, self._settings.destination)
+        if untried:
+            self.start_if_needed(ledger)
+        return not untried or self.deaths >= MAX_DEATHS
+
+
+def try_writing(settings: Settings) -> str | None:
+    """Why a run cannot be written to MLflow, or None if it can."""
+    with (
+        settings.log("publisher") as log,
+        processes.start(_MODULE, "check", env=settings.environment(), stdout=subprocess.PIPE, stderr=log) as check,
+    ):
+        assert check.stdout
+        said = check.stdout.read().decode(errors="replace").strip()
+        return said or (f"the check ended with code {check.returncode}; see {log.name}" if check.wait() else None)

@@ -1,0 +1,126 @@
+"""A folder or a hub repository, behind one face: its file names, its JSON files, and a pin of its content."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from evalq.errors import InputError, UnavailableError, describe
+from evalq.scheduler import weights
+from evalq.scheduler.locations import Files, content_hash
+from evalq.tasks.packing import digest
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@[\w./-]+)?")
+_TIMEOUT = 10
+
+
+class NoAccessError(InputError):
+    """The hub withholds a model whose commit is known. A worker's token may be granted it."""
+
+    def __init__(self, message: str, origin: str, commit: str) -> None:
+        super().__init__(message)
+        self.files = Files(origin, (), _content(commit), commit)
+
+
+def _content(commit: str) -> str:
+    return digest(["commit", commit])
+
+
+@dataclass(frozen=True)
+class Repository:
+    origin: str
+    names: frozenset[str]
+    path: Callable[[str], Path]
+    commit: str | None = None
+
+    def read(self, name: str) -> dict[str, Any]:
+        return weights.read_json(self.path(name))
+
+    def check(self, names: Sequence[str]) -> None:
+        for name in () if self.commit else names:
+            weights.check_whole(self.path(name))
+
+    def pin(self, names: Sequence[str], cache: Path) -> Files:
+        if self.commit:
+            return Files(self.origin, tuple(names), _content(self.commit), self.commit)
+        try:
+            return Files(self.origin, tuple(names), content_hash(Path(self.origin), names, cache))
+        except OSError as error:
+            raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from None
+
+
+def repository(given: str) -> Repository:
+    path = Path(given).expanduser()
+    try:
+        if given and path.is_dir():
+            return _folder(path.resolve())
+        if given and path.exists():
+            raise InputError(f"{given} is a file. Give the folder that holds the model and its {weights.CONFIG}.")
+    except OSError as error:
+        raise InputError(f"{given} cannot be read: {error.strerror}.") from None
+    if not _HUB_ID.fullmatch(given):
+        raise InputError(f'There is no folder "{given}", and it is no hub id such as openai-community/gpt2.')
+    return _hub(given)
+
+
+def _folder(path: Path) -> Repository:
+    names = {child.name for child in path.iterdir()}
+    nested = {str(child.relative_to(path)) for child in path.glob("global_step*/*.pt")}  # where DeepSpeed writes
+    return Repository(str(path), frozenset(names | nested), path.joinpath)
+
+
+def _hub(given: str) -> Repository:
+    from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
+
+    name, _, revision = given.partition("@")
+    try:
+        info = HfApi().model_info(name, revision=revision or None, timeout=_TIMEOUT)
+        commit, names = str(info.sha), {file.rfilename for file in info.siblings or ()}
+    except Exception as error:  # the client raises its own errors, its HTTP library's and OSError
+        configs = (
+            try_to_load_from_cache(name, f, revision=revision or None) for f in (weights.CONFIG, weights.ADAPTER_CONFIG)
+        )
+        cached = next((Path(found).parent for found in configs if isinstance(found, str)), None)
+        if cached is None or _status(error) in (401, 403, 404):
+            message = f'There is no folder "{given}", and {_cause(error)}'
+            raise _refusal(message, error, name, revision) from error
+        commit, names = cached.name, {file.name for file in cached.iterdir()}
+
+    def path(file: str) -> Path:
+        try:
+            return Path(hf_hub_download(name, file, revision=commit, etag_timeout=_TIMEOUT))
+        except Exception as error:
+            raise _refusal(f"{file} of {name} cannot be had: {_cause(error)}", error, name, commit) from error
+
+    return Repository(name, frozenset(names), path, commit)
+
+
+def _refusal(message: str, error: Exception, name: str, revision: str) -> InputError:
+    withheld = _status(error) in (401, 403) and re.fullmatch("[0-9a-f]{40}", revision)
+    return NoAccessError(message, name, revision) if withheld else InputError(message)
+
+
+def download(files: Files) -> str:
+    """The local folder of `files`, fetched with this process's own HF_TOKEN."""
+    if files.commit is None:
+        return files.origin
+    from huggingface_hub import hf_hub_download
+
+    try:
+        paths = [hf_hub_download(files.origin, name, revision=files.commit) for name in files.names]
+    except Exception as error:
+        raise UnavailableError(f"{files.origin} cannot be downloaded: {_cause(error)}") from error
+    return str(Path(paths[0]).parent)
+
+
+def _status(error: BaseException | None) -> int | None:
+    while error is not None and not hasattr(error, "response"):
+        error = error.__cause__
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _cause(error: Exception) -> str:
+    if (status := _status(error)) in (401, 403, 404):
+        return f"the hub does not offer it ({status}). Check its name; if it is gated or private, set HF_TOKEN."
+    return f"the hub does not answer ({describe(error)[:120]}). Check the network, or give a folder."

@@ -1,0 +1,131 @@
+"""Which files of a folder or a hub repository make up a model, and whether they are whole. It loads no tensor."""
+
+import json
+import re
+import zipfile
+from collections.abc import Callable, Collection
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from evalq.errors import InputError
+
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+MAX_JSON_BYTES = 100 << 20
+
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+_VOCABULARIES = ("tokenizer.json", "vocab.*", "*.model", "tokenizer.model.v*", "*.tiktoken", "tekken.json", "*.spm")
+_TOKENIZER = (
+    *_VOCABULARIES, "tokenizer_config.json", "merges.txt", "special_tokens_map.json", "added_tokens.json",
+    "chat_template.*", "tokenization_*.py",
+)  # fmt: skip
+_ENCODERS = re.compile(
+    r"(al|camem|distil|electra|modern|mobile|neo|nomic_|conv|squeeze)?bert|(xlm-)?roberta.*|deberta.*|electra|mpnet"
+)
+_RAW_FORMATS = (
+    (("zero_to_fp32.py", "*mp_rank_*_model_states.pt"), "DeepSpeed shards", "its zero_to_fp32.py"),
+    (("*.distcp", "pytorch_model_fsdp*"), "FSDP shards", "`accelerate merge-weights`"),
+)
+
+ReadJson = Callable[[str], dict[str, Any]]
+
+
+def _matching(names: Collection[str], patterns: Collection[str]) -> list[str]:
+    return sorted(name for name in names if "/" not in name and any(fnmatch(name, each) for each in patterns))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise InputError(f"{path} is over the limit of {MAX_JSON_BYTES >> 20} MiB.")
+        value = json.loads(path.read_text(encoding="utf-8"))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise InputError(f"{path} is not a whole JSON object in UTF-8. Save the checkpoint again.")
+    return value
+
+
+def model_files(origin: str, names: Collection[str], read: ReadJson) -> list[str]:
+    """The files that transformers would load: never optimizer states, nor a second copy of the weights."""
+    weights = next((name for name in _WEIGHTS if name in names), None)
+    if weights is None:
+        for patterns, kind, tool in _RAW_FORMATS:
+            if _matching([Path(name).name for name in names], patterns):
+                raise InputError(f"{origin} holds raw {kind}. Convert them with {tool}, and put {CONFIG} beside them.")
+        raise InputError(f"{origin} has no weights ({_WEIGHTS[0]} or {_WEIGHTS[2]}). Save it with `save_pretrained`.")
+    if CONFIG not in names:
+        raise InputError(f"{origin} has no {CONFIG}. Save the model with `save_pretrained`.")
+    shards: list[str] = []
+    if weights.endswith(".json"):
+        listed = read(weights).get("weight_map")
+        if not isinstance(listed, dict) or not listed:
+            raise InputError(f"{weights} of {origin} lists no weights. Save the checkpoint again.")
+        shards = sorted(set(map(str, listed.values())))
+        if missing := [shard for shard in shards if shard not in names]:
+            raise InputError(f"{origin} lacks {missing[0]}, which its index lists. Copy or save the checkpoint whole.")
+    code = ["*.py"] if "auto_map" in read(CONFIG) else []
+    return [CONFIG, weights, *shards, *_matching(names, ["generation_config.json", *code])]
+
+
+def adapter_files(origin: str, names: Collection[str]) -> list[str]:
+    weights = next((name for name in _ADAPTER_WEIGHTS if name in names), None)
+    if weights is None:
+        raise InputError(f"{origin} has {ADAPTER_CONFIG} but no {_ADAPTER_WEIGHTS[0]}. Save the adapter again.")
+    return [ADAPTER_CONFIG, weights]
+
+
+def is_adapter(names: Collection[str]) -> bool:
+    return ADAPTER_CONFIG in names and (CONFIG not in names or not any(name in names for name in _WEIGHTS))
+
+
+def tokenizer_files(names: Collection[str]) -> list[str]:
+    """Empty if there is no tokenizer. Without its own config, the model's says which class it is."""
+    if not _matching(names, _VOCABULARIES):
+        return []
+    return _matching(names, _TOKENIZER if "tokenizer_config.json" in names else (*_TOKENIZER, CONFIG))
+
+
+def may_be_loaded(names: Collection[str]) -> list[str]:
+    """A quick and generous choice, for when there is no time to read any of them."""
+    return _matching(names, (*_TOKENIZER, "*config.json", "*.index.json", "*.py")) + list(filter(holds_weights, names))
+
+
+def holds_weights(name: str) -> bool:
+    return bool(_matching([name], ("model*.safetensors", "pytorch_model*.bin", "adapter_model.*")))
+
+
+def check_generative(origin: str, config: dict[str, Any]) -> None:
+    heads = str(config.get("architectures") or "")
+    encoder = _ENCODERS.fullmatch(str(config.get("model_type"))) and not config.get("is_decoder")
+    if encoder or "ForMaskedLM" in heads:
+        raise InputError(
+            f"{origin} is an encoder-only model, which cannot continue a text. Use a causal or encoder-decoder model."
+        )
+
+
+def own_dtype(config: dict[str, Any]) -> str:
+    named = config.get("dtype") or config.get("torch_dtype")
+    return named if named in ("float16", "bfloat16") else "float32"
+
+
+def check_whole(path: Path) -> None:
+    """Refuse a file that is cut short, as one is while it is being written."""
+    if path.suffix == ".json":
+        read_json(path)
+    elif path.suffix == ".safetensors":
+        from safetensors import SafetensorError, safe_open
+
+        try:
+            with safe_open(path, framework="numpy"):
+                pass
+        except (SafetensorError, OSError) as error:
+            raise InputError(f"{path} is cut short or damaged ({error}). Copy or save it again.") from None
+    elif path.suffix == ".bin":
+        with path.open("rb") as file:
+            old_format = file.read(1) == b"\x80"  # a bare pickle, which has no table of contents to check
+        if not (old_format or zipfile.is_zipfile(path)):
+            raise InputError(f"{path} is cut short or damaged. Copy or save it again.")

@@ -1,0 +1,80 @@
+"""The worker's end of the model's process. No call here blocks for long, whatever state that process is in."""
+
+import json
+import os
+import queue
+import signal
+import socket
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+
+from evalq.scheduler import processes
+from evalq.settings import Settings
+from evalq.workers.messages import Crashed
+
+# Secrets that a model's own code must not see, and what would make transformers join a training job.
+_WITHHELD = (
+    "EVALQ_",
+    "MLFLOW_",
+    "POSTGRES_",
+    "REDIS_",
+    "PGPASSWORD",
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "ACCELERATE_",
+)
+
+
+class Child:
+    def __init__(self, settings: Settings, device: str) -> None:
+        self.loadable = ""
+        """Of the jobs that it has the model for."""
+        self.fingerprint: str | None = None
+        setup = {"device": device, "cache": str(settings.cache), "loader": settings.loader}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
+        ours, theirs = socket.socketpair()
+        with theirs:
+            arguments = str(theirs.fileno()), json.dumps(setup | {"plain_path": settings.plain_path})
+            self._process = processes.start(
+                "evalq.workers.child", *arguments, env=environment, pass_fds=[theirs.fileno()]
+            )
+        self._connection = Connection(ours.detach())
+        self._inbox: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._threads = [threading.Thread(target=self._listen, daemon=True)]
+        self._threads[0].start()
+
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                self._inbox.put(self._connection.recv())
+        code = self._process.wait()
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"ended with code {code}"
+        hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
+        self._inbox.put(Crashed(f"the model's process {how}{hint}"))
+
+    def send(self, message: object) -> None:
+        def send() -> None:
+            with suppress(OSError):  # the listener reports its death
+                self._connection.send(message)
+
+        self._threads[1:] = [threading.Thread(target=send, daemon=True)]
+        self._threads[1].start()
+
+    def receive(self, seconds: float) -> object | None:
+        try:
+            return self._inbox.get(timeout=seconds)
+        except queue.Empty:
+            return None
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> None:
+        self._process.kill()
+        processes.stop(self._process, 10)
+        for thread in self._threads:
+            thread.join(1)
+        self._connection.close()
