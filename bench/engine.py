@@ -10,9 +10,10 @@ from pathlib import Path
 import torch
 from huggingface_hub import snapshot_download
 
+from bench.engine_peers import WINDOW, agreement, print_header, print_row
+from bench.engine_process import Name, Process, Run
 from bench.engine_rate import matmul_rate, needed_operations
-from bench.engine_tools import Evalq, LmEval, Process, Run, agreement
-from bench.engine_work import WINDOW, WORK, Work, shards
+from bench.engine_work import WORK, Work, shards
 from evalq.errors import EvalqError
 from evalq.tasks.requests import Generate, Request
 from evalq.workers.engine import files
@@ -20,16 +21,6 @@ from evalq.workers.engine.estimate import estimator
 
 MODELS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M")
 _REPEAT_UNDER = 20  # seconds: a longer run of lm-eval is made once
-
-
-def _line(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def _header(*cells: str) -> None:
-    print()
-    _line(*cells)
-    _line(*["---"] * len(cells))
 
 
 def _folder(model: str) -> str:
@@ -65,35 +56,35 @@ def _turns(
 
 def _speed(folder: str, works: Sequence[Work], options: argparse.Namespace) -> bool:
     """Prints the table, and says whether every answer agreed."""
-    _header("work", "instances", "lm-eval", "its batch", "evalq", "ratio", "target", "agree", "other load")
+    print_header("work", "instances", "lm-eval", "its batch", "evalq", "ratio", "target", "agree", "other load")
     agreed, peak, achieved = True, 0.0, {}
-    with Process(Evalq, folder) as evalq, Process(LmEval, folder) as lm_eval:
+    with Process("evalq", folder) as evalq, Process("lm-eval", folder) as lm_eval:
         for work in works:
             instances = max(1, round(work.instances * options.scale))
             requests = [request for shard in shards(work, folder, options.data, instances) for request in shard]
             ours, theirs, size = _turns(evalq, lm_eval, work, requests, options)
-            same, ratio = agreement(ours, theirs), theirs.seconds / ours.seconds
+            same, ratio = agreement(ours.answers, theirs.answers), theirs.seconds / ours.seconds
             agreed &= same == len(theirs.answers)
             timings = f"{theirs.seconds:.1f} s", size, f"{ours.seconds:.2f} s", f"{ratio:.2f}×"
             target = f"{work.target}×, {'met' if ratio >= work.target else 'missed'}"
             load = f"{theirs.others:.0%}, {ours.others:.0%}"
-            _line(work.title, instances, *timings, target, f"{same}/{len(theirs.answers)}", load)
+            print_row(work.title, instances, *timings, target, f"{same}/{len(theirs.answers)}", load)
             if not isinstance(requests[0], Generate):
                 rows = estimator(folder, folder).rows(requests, WINDOW, keep_start=True)
                 achieved[work.title] = needed_operations(files.config(folder, False), rows) / ours.seconds
                 peak = max(peak, matmul_rate())
     if achieved:
-        _header("scoring", "GFLOP/s", f"share of the matrix-multiply rate, {peak / 1e9:.0f} GFLOP/s")
+        print_header("scoring", "GFLOP/s", f"share of the matrix-multiply rate, {peak / 1e9:.0f} GFLOP/s")
         for title, rate in achieved.items():
-            _line(title, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}")
+            print_row(title, f"{rate / 1e9:.0f}", f"{rate / peak:.0%}")
     return agreed
 
 
 def _memory(folder: str, works: Sequence[Work], options: argparse.Namespace) -> None:
-    _header("work", "instances", "lm-eval", "its batch", "evalq", "evalq at 10× the instances")
+    print_header("work", "instances", "lm-eval", "its batch", "evalq", "evalq at 10× the instances")
 
-    def peak(kind: type[Evalq | LmEval], work: Work, instances: int, batch_size: int = 1) -> str:
-        with Process(kind, folder) as process:
+    def peak(tool: Name, work: Work, instances: int, batch_size: int = 1) -> str:
+        with Process(tool, folder) as process:
             for requests in shards(work, folder, options.data, instances):
                 process.run(requests, batch_size)
             return f"{process.peak_mib():,} MiB"
@@ -101,10 +92,10 @@ def _memory(folder: str, works: Sequence[Work], options: argparse.Namespace) -> 
     for work in works:
         count = max(1, round(work.instances * options.scale))
         if not (size := options.batch_size):
-            with Process(LmEval, folder) as lm_eval:
+            with Process("lm-eval", folder) as lm_eval:
                 size, _ = _best_batch_size(lm_eval, work, shards(work, folder, options.data, count)[0])
-        ours = peak(Evalq, work, count), peak(Evalq, work, 10 * count)
-        _line(work.title, count, peak(LmEval, work, count, size), size, *ours)
+        ours = peak("evalq", work, count), peak("evalq", work, 10 * count)
+        print_row(work.title, count, peak("lm-eval", work, count, size), size, *ours)
 
 
 def main() -> int:

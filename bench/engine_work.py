@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median_high
 
+from bench.engine_peers import WINDOW
 from evalq.tasks.benchmark import Options
 from evalq.tasks.catalogue import benchmark_named
 from evalq.tasks.data.sources import Sources
@@ -15,8 +16,6 @@ from evalq.tasks.protocols import PROTOCOLS
 from evalq.tasks.requests import Generate, Request, Response, Score, ScoreText
 from evalq.workers.engine import files
 from evalq.workers.engine.estimate import Estimator
-
-WINDOW = 2048
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,15 @@ The model computes queries, keys and values as always. This module keeps the key
 neither a cache nor a mask, and attends tile by tile, so that memory does not grow with the square of a packed row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
 from evalq.workers.engine import memory
@@ -139,6 +141,18 @@ class Pass:
 
 
 current: ContextVar[Pass] = ContextVar("pass")
+
+
+@contextmanager
+def during(forward: Pass) -> Iterator[None]:
+    """Make `forward` the pass that the model's layers attend in."""
+    reset = current.set(forward)
+    try:
+        # Not cuDNN's kernel: it makes a new plan for each shape, and hardly two tiles have the same.
+        with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+            yield
+    finally:
+        current.reset(reset)
 
 
 def _attention(

@@ -1,5 +1,6 @@
 """A tokenizer's chat template: the prompt for a conversation, and the token that ends the model's turn."""
 
+import re
 from collections.abc import Sequence
 from datetime import date
 from itertools import cycle
@@ -8,13 +9,15 @@ from typing import Any
 from evalq.errors import ModelError, describe
 
 _TODAY = date(2024, 7, 26)  # some templates print the date, and a score must not depend on the day of its run
+_CLOCK = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
 _MARK = "evalq-answer"
 
 
 def _render(tokenizer: Any, turns: Sequence[str], *, open_turn: bool) -> str:
     messages = [{"role": role, "content": turn} for role, turn in zip(cycle(("user", "assistant")), turns)]
+    template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template())
     text: str = tokenizer.apply_chat_template(
-        messages, tokenize=False, add_generation_prompt=open_turn, strftime_now=_TODAY.strftime, enable_thinking=False
+        messages, chat_template=template, tokenize=False, add_generation_prompt=open_turn, enable_thinking=False
     )
     return text
 

@@ -43,6 +43,8 @@ class _SelfCheck:
 def choose_path(model: Any, budget: Budget, *, share_prefixes: bool) -> Path:
     if model.config.is_encoder_decoder:
         return EncoderDecoder(model, budget)
+    if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
+        model.set_attn_implementation("eager")  # transformers' default attention leaves the cap out
     check, length = _SelfCheck(model), window_of(model.config)
     path = _packed(model, budget, length, check) if share_prefixes else None
     if path:

@@ -72,11 +72,12 @@ class Search:
         return self._best[1]
 
     def _ended(self, tokens: Tokens) -> Generated | None:
-        request, text = self._request, self._decode(tokens)
+        request, last = self._request, tokens[-1] in self._eos
+        text = self._decode(tokens[:-1] if last and not request.keep_special else tokens)
         start = len(text) - len(text.lstrip()) if request.skip_blank else 0
         if stops := [(at, stop) for stop in request.stops if (at := text.find(stop, start)) >= 0]:
             at, stop = min(stops)
             return Generated(text[:at], stop, self.row.truncated)
         # The bytes of an unfinished character show as replacement marks, and do not count.
         too_long = request.max_characters is not None and len(text.rstrip("\ufffd")) > request.max_characters
-        return Generated(text, None, self.row.truncated) if too_long or tokens[-1] in self._eos else None
+        return Generated(text, None, self.row.truncated) if too_long or last else None

@@ -51,4 +51,4 @@ def engine_for(model: Any, tokenizer: Any, *, share_prefixes: bool = True, budge
     eos = {tokenizer.eos_token_id, chat.end_of_turn(tokenizer), *(listed if isinstance(listed, list) else [listed])}
     path = choose_path(model, budget, share_prefixes=share_prefixes)
     path.computed = 0
-    return Engine(model.config, tokenizer, path, budget, eos - {None})
+    return Engine(model, tokenizer, path, budget, eos - {None})

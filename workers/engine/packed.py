@@ -115,13 +115,10 @@ class Packed:
         device = self._model.device
         inputs = attention.on_device(np.stack([tokens, np.concatenate([tile.positions for tile in tiles])]), device)
         forward = attention.Pass(self._cache, tiles, attention.on_device(wanted, device), self._windows, self._length)
-        reset = attention.current.set(forward)
-        try:
+        with attention.during(forward):
             logits: torch.Tensor = self._model(
                 input_ids=inputs[:1], position_ids=inputs[1:], use_cache=False, logits_to_keep=forward.wanted
             ).logits[0]
-        finally:
-            attention.current.reset(reset)
         if forward.calls != len(self._windows) or len(logits) != len(wanted):
             raise attention.UnsupportedError("it does not use transformers' attention interface in every layer")
         self._cache.used += len(tokens)

@@ -50,7 +50,7 @@ class RowMaker:
         whole = self._tokenizer.context(request.context) or self._tokenizer.empty
         reserve = request.reserve if request.reserve < self._window else self._window // 2
         tokens = self._cut(whole, self._window - reserve)
-        new_tokens = min(request.max_tokens, self._window - len(tokens))
+        new_tokens = max(1, min(request.max_tokens, self._window - len(tokens)))
         return Row(index, tokens, (), new_tokens, request.beams, truncated=len(tokens) < len(whole))
 
     def _score(self, index: int, request: Score) -> list[Row]:

@@ -1,0 +1,111 @@
+"""Takes rows through a path. Scoring, stops and beams are here, once, whichever the path."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+from evalq.tasks.requests import Generate, Request, Response, Score, Scored
+from evalq.workers.engine.decode import Candidates, Search, fan_out
+from evalq.workers.engine.logits import best_next, target_scores
+from evalq.workers.engine.path import Chunk, Path
+from evalq.workers.engine.rows import Row
+from evalq.workers.engine.tokens import Tokenizer
+
+_LOOKAHEAD = 2048  # rows that a path chooses its next batch from
+
+
+class Run:
+    """What is finished survives an out-of-memory error, so `resume` may be called again."""
+
+    def __init__(
+        self,
+        requests: Sequence[Request],
+        rows: list[Row],
+        path: Path,
+        tokenizer: Tokenizer,
+        eos: Collection[int],
+        on_progress: Callable[[float], None],
+    ) -> None:
+        self._requests, self._rows, self._path = requests, rows, path
+        self._tokenizer, self._eos, self._on_progress = tokenizer, eos, on_progress
+        self._outputs: dict[int, Response] = {}
+        self._scores: dict[int, list[tuple[float, int]]] = {}
+        """By a row's identity, each target's log-probability and the model's own choice there."""
+        self._fan = max((fan_out(row.beams) for row in rows), default=1)
+
+    def resume(self) -> None:
+        left = [row for row in self._rows if id(row) not in self._scores and row.request not in self._outputs]
+        pending, at = self._path.order(left), 0
+        searches: list[Search] = []
+        while at < len(pending) or searches:
+            if at < len(pending) and (count := self._path.take(pending[at : at + _LOOKAHEAD])):
+                searches = self._start(pending[at : at + count], searches)
+                at += count
+            else:
+                logits = self._path.step([beam.tokens[-1] for search in searches for beam in search.beams])
+                searches = self._advance([], searches, best_next(logits, self._fan))
+                self._report()
+
+    def _report(self, more: int = 0) -> None:
+        self._on_progress((len(self._scores) + len(self._outputs) + more) / len(self._rows))
+
+    def _start(self, rows: list[Row], searches: list[Search]) -> list[Search]:
+        scores: dict[int, list[tuple[float, int]]] = defaultdict(list)
+        openings: dict[int, Candidates] = {}
+        for chunk in self._path.prefill(rows):
+            self._read(chunk, rows, scores, openings)
+            self._report(len(scores))
+            del chunk  # or its logits would outlive the next forward pass
+        self._scores |= {id(rows[at]): own for at, own in scores.items()}
+        new = []
+        for row in (rows[at] for at in sorted(openings)):
+            request = self._requests[row.request]
+            assert isinstance(request, Generate)
+            decode = partial(self._tokenizer.decode, keep_special=request.keep_special)
+            new.append(Search(request, row, decode, self._eos))
+        return self._advance(searches, new, [openings[at] for at in sorted(openings)])
+
+    def _read(
+        self, chunk: Chunk, rows: list[Row], scores: dict[int, list[tuple[float, int]]], openings: dict[int, Candidates]
+    ) -> None:
+        logits = chunk.logits.float()
+        if starting := {at: index for at, _, index in chunk.uses if not rows[at].targets}:
+            openings.update(zip(starting, best_next(logits[list(starting.values())], self._fan), strict=True))
+        if scored := [(at, index, rows[at].targets[i]) for at, i, index in chunk.uses if rows[at].targets]:
+            owners, indexes, targets = zip(*scored, strict=True)
+            for at, score in zip(owners, target_scores(logits, indexes, targets), strict=True):
+                scores[at].append(score)
+
+    def _advance(self, waiting: list[Search], searches: list[Search], candidates: list[Candidates]) -> list[Search]:
+        """Move `searches` on by a token. Their beams follow those of `waiting` in the path's live list."""
+        offset = sum(len(search.beams) for search in waiting)
+        live, at = list(range(offset)), 0
+        for search in searches:
+            width = len(search.beams)
+            live += [offset + at + parent for parent in search.advance(candidates[at : at + width])]
+            at += width
+            if not search.beams:
+                self._outputs[search.row.request] = search.output
+        self._path.keep(live)
+        return waiting + [search for search in searches if search.beams]
+
+    def responses(self) -> list[Response]:
+        by_request = defaultdict(list)
+        for row in self._rows:
+            by_request[row.request].append(row)
+        return [
+            self._outputs.get(at) or self._scored(request, by_request[at]) for at, request in enumerate(self._requests)
+        ]
+
+    def _scored(self, request: Request, rows: list[Row]) -> Scored:
+        scores = [score for row in rows for score in self._scores[id(row)]]
+        targets, choices = [target for row in rows for target in row.targets], [choice for _, choice in scores]
+        return Scored(
+            logprob=math.fsum(logprob for logprob, _ in scores),
+            tokens=len(targets),
+            greedy=bool(targets) and choices == targets,
+            last_greedy=bool(targets) and choices[-1] == targets[-1],
+            predicted=self._tokenizer.decode(choices) if isinstance(request, Score) else "",
+            truncated=any(row.truncated for row in rows),
+        )
