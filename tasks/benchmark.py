@@ -44,6 +44,8 @@ class Frozen:
     """Tables that could not be had, each with the reason."""
     rows: str = ""
     """The digest of `Benchmark.texts`, by which a contamination check finds the jobs that it speaks of."""
+    split: str = ""
+    """Where a text benchmark's evaluated rows came from."""
 
     @property
     def hash(self) -> str:

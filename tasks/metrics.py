@@ -38,7 +38,8 @@ def _perplexity(unit: str) -> Metric:
 
 
 def _corpus(name: str) -> Metric:
-    return Metric("bleu", (name,), lambda sums: np.array([bleu.corpus_score(name, row) for row in sums.tolist()]))
+    kind: Kind = "loss" if name == "ter" else "bleu"
+    return Metric(kind, (name,), lambda sums: np.array([bleu.corpus_score(name, row) for row in sums.tolist()]))
 
 
 _SHARES = ("accuracy", "accuracy_normalized", "accuracy_last_token", "flexible_match", "no_terminator", "no_label")

@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import os
+import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +21,8 @@ from evalq.tasks.data.text import size_text
 BLOCK_BYTES = 2 << 20
 MAX_DOCUMENT_BYTES = 64 << 20
 _OVERLAP = 2048  # of one piece of text, repeated in the next, so that a run of words across the cut is whole there
+_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_SPREAD_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*(\[|\{\s*\n)")
 _JSON = json.JSONDecoder(parse_float=str, parse_int=str, strict=False)
 
 
@@ -96,6 +99,8 @@ def blocks(path: Path) -> Generator[Block]:
         stream = _UNPACKERS[suffixes.pop()](file) if suffixes[-1] in _UNPACKERS else file
         chunks = _utf8(iter(partial(stream.read, BLOCK_BYTES), b""))
         is_json = bool(suffixes) and suffixes[-1] in (".jsonl", ".ndjson", ".json")
+        if suffixes[-1:] == [".json"]:
+            chunks = _on_one_line_if_spread(chunks)
         position, line = 0, 1
         for piece in _whole_lines(chunks) if is_json else overlapping(chunks, (b" ", b"\n")):
             stored, position = file.tell() - position, file.tell()
@@ -108,10 +113,18 @@ def _utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
         texts = codecs.iterdecode(chain([first], chunks), json.detect_encoding(first), "replace")
         yield from (text.encode() for text in texts)
-    elif b"\0" in first[:1024]:
+    elif len(_CONTROL.findall(start := first[:4096])) > len(start) // 20:
         raise InputError("it is not text, or is packed in a way that its name does not tell")
     else:
         yield from chain([first], chunks)
+
+
+def _on_one_line_if_spread(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """A .json file holds a value a line, or one value over many lines."""
+    first = next(chunks, b"")
+    spread = _SPREAD_JSON.match(first)
+    for chunk in chain([first], chunks):
+        yield chunk.translate(None, b"\r\n") if spread else chunk
 
 
 def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -122,7 +135,7 @@ def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
             rest.clear()
         rest += chunk[cut:]
         if len(rest) > MAX_DOCUMENT_BYTES:
-            raise InputError(f"it has a line over the limit of {size_text(MAX_DOCUMENT_BYTES)}")
+            raise InputError(f"it has a record over the limit of {size_text(MAX_DOCUMENT_BYTES)}")
     yield bytes(rest)
 
 
@@ -185,5 +198,5 @@ def _values(value: Any) -> str:
     if isinstance(value, dict | list | tuple):
         return " ".join(map(_values, value.values() if isinstance(value, dict) else value))
     if isinstance(value, bytes):
-        return "" if b"\0" in value else value.decode(errors="replace")
+        return "" if _CONTROL.search(value) else value.decode(errors="replace")
     return "" if value is None else str(value)

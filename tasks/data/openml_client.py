@@ -26,6 +26,18 @@ def _limit_waits(seconds: float) -> None:
     socket.socket.settimeout = limited  # type: ignore[method-assign, assignment]
 
 
+def _mend_factorize() -> None:
+    """On a sparse file the client passes `factorize` a list, which pandas 3 refuses."""
+    import pandas
+
+    factorize = pandas.factorize
+
+    def lenient(values: Any, *more: Any, **options: Any) -> Any:
+        return factorize(pandas.Series(values) if isinstance(values, list) else values, *more, **options)
+
+    pandas.factorize = lenient
+
+
 def _fetch(task_id: int, folder: Path) -> None:
     import openml
     import pandas
@@ -56,6 +68,7 @@ def main(order: dict[str, Any], scratch: str) -> None:
     sys.stdout = sys.stderr
     os.environ["OPENML_CACHE_DIR"] = scratch
     _limit_waits(order["timeout"])
+    _mend_factorize()
     import openml
     import requests
 

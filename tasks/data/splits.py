@@ -72,7 +72,7 @@ class HubSplit:
             raise UnavailableError(f"{path} is damaged ({describe(error)}); delete it") from error
         if self.size not in (None, len(rows)):
             raise UnavailableError(f"{path} has {len(rows):,} rows instead of {self.size:,}; delete it")
-        return Rows(rows, self.file, None)
+        return Rows(rows, f"{self.repository}/{self.file}", None)
 
 
 @dataclass(frozen=True)

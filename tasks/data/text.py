@@ -53,31 +53,38 @@ def text_lines(path: Path) -> Iterator[str]:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
 
 
-def _too_deep(row: object) -> bool:
-    level: list[Any] = [row]
-    for _ in range(MAX_JSON_DEPTH):
+def _too_deep(value: object) -> bool:
+    level: list[Any] = [[value]]
+    for _ in range(MAX_JSON_DEPTH + 1):
         inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
         level = [item for item in inner if isinstance(item, dict | list)]
     return bool(level)
 
 
+def _decoded(decoder: json.JSONDecoder, text: str, path: Path, line: int) -> Any:
+    try:
+        value = decoder.decode(text)
+        if text.count("[") + text.count("{") > MAX_JSON_DEPTH and _too_deep(value):
+            raise RecursionError
+        if "\\ud" in text.lower():
+            json.dumps(value, ensure_ascii=False).encode()  # half a surrogate pair is no text
+    except RecursionError:
+        raise InputError(f"Line {line} of {path} is nested over {MAX_JSON_DEPTH} levels deep. Flatten it.") from None
+    except ValueError as error:
+        line, cause = line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
+        raise InputError(f"Line {line} of {path} is not valid JSON ({cause}). Write one object a line.") from None
+    return value
+
+
 def read_json_lines(path: Path, *, numbers_as_written: bool = False) -> Iterator[dict[str, Any]]:
+    """An object a line, or one array of objects."""
     number = str if numbers_as_written else None
-    decoder = json.JSONDecoder(parse_float=number, parse_int=number)
-    for at, line in enumerate(text_lines(path), 1):
-        if not (line := line.strip()):
-            continue
-        try:
-            row = decoder.decode(line)
-            if not isinstance(row, dict):
-                raise InputError(f"Line {at} of {path} is not a JSON object. Write one object a line.")
-            if line.count("[") + line.count("{") > MAX_JSON_DEPTH and _too_deep(row):
-                raise RecursionError
-            if "\\ud" in line.lower():
-                json.dumps(row, ensure_ascii=False).encode()  # half a surrogate pair is no text
-        except RecursionError:
-            raise InputError(f"Line {at} of {path} is nested over {MAX_JSON_DEPTH} levels deep. Flatten it.") from None
-        except ValueError as error:
-            cause = getattr(error, "msg", error)
-            raise InputError(f"Line {at} of {path} is not valid JSON ({cause}). Write one object a line.") from None
-        yield row
+    decoder, lines = json.JSONDecoder(parse_float=number, parse_int=number), text_lines(path)
+    for at, line in enumerate(lines, 1):
+        if at == 1 and line.lstrip().startswith("["):
+            rows = _decoded(decoder, line + "".join(lines), path, at)
+        else:
+            rows = [_decoded(decoder, line.strip(), path, at)] if line.strip() else []
+        if not all(isinstance(row, dict) for row in rows):
+            raise InputError(f"Line {at} of {path} is not a JSON object. Write one object a line.")
+        yield from rows

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evalq.tasks.overlap.words import BREAK, Hashes, Positions, Runs, Words
+from evalq.tasks.overlap.words import BREAK, Hashes, Positions, Runs, Words, tidy
 
 SHORTEST, LONGEST = 8, 13
 _OPENINGS = (1, 2, 4, 8)
@@ -42,7 +42,7 @@ class _Filter:
 def _word_hashes(texts: Sequence[str]) -> tuple[Hashes, Positions]:
     """The hashes of all words, one text after another, and the number of words in each text."""
     batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
-    joined = ("".join(text.replace("\0", " ") + BREAK for text in batch) for batch in batches)
+    joined = ("".join(text + BREAK for text in batch) for batch in batches)
     hashes = np.concatenate([Words(text).hashes() for text in (BREAK, *joined)])
     is_break = hashes == hashes[0]
     return hashes[~is_break], np.diff(np.flatnonzero(is_break)) - 1
@@ -54,7 +54,7 @@ def _fifth_percentile(sizes: Positions) -> int:
 
 def write_index(texts: Mapping[str, Mapping[str, str]], folder: Path) -> dict[str, int]:
     """Instances are numbered in the order given. Gives each benchmark's n."""
-    everything = [text for instances in texts.values() for text in instances.values()]
+    everything = [tidy(text) for instances in texts.values() for text in instances.values()]
     words, sizes = _word_hashes(everything)
     counts = np.array([len(instances) for instances in texts.values()], np.intp)
     own_sizes = np.split(sizes, counts.cumsum())[:-1]
@@ -70,8 +70,8 @@ def write_index(texts: Mapping[str, Mapping[str, str]], folder: Path) -> dict[st
     repeated = np.zeros(len(order), np.bool_)  # a wide table's row may hold one run of zeros thousands of times
     repeated[1:] = (np.diff(hashes[order]) == 0) & (np.diff(owners[order]) == 0)
     order = order[~repeated]
-    encoded = [text.replace("\0", " ").encode(errors="replace") for text in everything]
-    arrays = {
+    encoded = [text.encode(errors="replace") for text in everything]
+    arrays: dict[str, NDArray[Any]] = {
         "hashes": hashes[order],
         "owners": owners[order],
         "filter": _Filter.of(hashes).bits,

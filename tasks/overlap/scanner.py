@@ -11,7 +11,7 @@ import numpy as np
 
 from evalq.tasks.data.corpus import Block, documents, overlapping
 from evalq.tasks.overlap.index import Index
-from evalq.tasks.overlap.words import BREAK, Words
+from evalq.tasks.overlap.words import BREAK, Words, tidy
 
 _WINDOW = 1 << 17  # characters, so that the arrays stay in the processor's cache
 _AROUND = 60  # characters of a passage on each side of the match
@@ -26,7 +26,7 @@ class Scanner:
         """By instance, the passages that come before any found so far, and what was wrong with the block."""
         texts, problem = documents(block)
         passages = {}
-        for window in _windows(BREAK.join(texts)):
+        for window in _windows(BREAK.join(map(tidy, texts))):
             words = Words(window)
             for owner, first, length in self._index.matches(words, self._found_at > place):
                 start, end = words.span(first, length)

@@ -17,6 +17,11 @@ _EXPANDS = sys.maxunicode + 2  # marks a letter that folds into several, as ß d
 _CHARACTER_BASE, _WORD_BASE = 0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F
 
 
+def tidy(text: str) -> str:
+    """One spelling for each accented letter, and nothing that would count as a break."""
+    return unicodedata.normalize("NFC", text).replace("\0", " ")
+
+
 @cache
 def _letters() -> NDArray[np.uint32]:
     """By code point: 0 outside words, else a number that is the same for both cases."""

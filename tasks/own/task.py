@@ -112,7 +112,7 @@ class _Split:
             except _Mistake as mistake:
                 field, cause = mistake.args
                 raise InputError(f'{self.path}, field "{field}", row {number} of {pattern}: {cause}') from None
-        return Rows(rows, pattern, None)
+        return Rows(rows, f"{self.spec.data.hub}/{pattern}" if self.spec.data.hub else pattern, None)
 
 
 class _Mistake(Exception):

@@ -15,7 +15,8 @@ MISSING = (
     "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A", "NA", "NULL",
     "NaN", "None", "n/a", "nan", "null",
 )  # fmt: skip
-_COMMA_NUMBER = r"[-+]?(\d+|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?"
+_GROUP_MARK = "[. \u00a0\u202f]"
+_COMMA_NUMBER = rf"[-+]?(\d+|[1-9]\d{{0,2}}({_GROUP_MARK}\d{{3}})+)(,\d+)?([eE][-+]?\d+)?"
 _THOUSANDS = r"[-+]?([1-9]\d{0,2}(,\d{3})+|\d{1,3})"
 
 
@@ -38,24 +39,27 @@ def texts(column: pa.ChunkedArray) -> list[str | None]:
 
 
 def with_decimal_points(table: pa.Table, origin: str, keep: str | None) -> tuple[pa.Table, list[str]]:
-    """Rewrite `33,6` as `33.6` in columns that hold only such numbers, but not in `keep`. Also gives their names."""
-    found = {}
+    """In a table with decimal commas, rewrite `1.033,6` as `1033.6`, but not in `keep`. Also names those columns."""
+    marked = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if name != keep and is_text(column.type) and pc.any(pc.match_substring(column, ",")).as_py():
+        if name != keep and is_text(column.type):
             values = without_missing(column)
-            if all_match(values, _COMMA_NUMBER):
-                found[name] = values
-    if found and all(all_match(values, _THOUSANDS) for values in found.values()):
-        name, values = next(iter(found.items()))
+            if all_match(values, _COMMA_NUMBER) and not all_match(values, r"[-+]?\d+"):
+                marked[name] = values
+    commas = {name: values for name, values in marked.items() if pc.any(pc.match_substring(values, ",")).as_py()}
+    if not commas:
+        return table, []
+    if all(all_match(values, _THOUSANDS) for values in commas.values()):
+        name, values = next(iter(commas.items()))
         value = values.filter(pc.match_substring(values, ","))[0].as_py()
         raise InputError(
             f'In column "{name}" of {origin}, {value} may mean {value.replace(",", ".")} or {value.replace(",", "")}. '
             "Save the file with decimal points and no thousands separators."
         )
-    for name in found:
-        rewritten = pc.replace_substring(pc.replace_substring(table[name], ".", ""), ",", ".")
+    for name in marked:
+        rewritten = pc.replace_substring(pc.replace_substring_regex(table[name], _GROUP_MARK, ""), ",", ".")
         table = table.set_column(table.column_names.index(name), name, rewritten)
-    return table, list(found)
+    return table, list(marked)
 
 
 def as_written(column: pa.ChunkedArray, rows: Sequence[int]) -> list[str]:

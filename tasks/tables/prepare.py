@@ -19,7 +19,7 @@ from evalq.tasks.tables.definition import POOL_ROWS, TEST_ROWS, Question, Row
 from evalq.tasks.tables.target import Kind, read_target
 
 _SMALL_POOL = 32
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def prepare(file: TableFile, *, seed: int, authors_loader: bool) -> Prepared:
     if file.users:
         table, rewritten = with_decimal_points(table, origin, keep=file.target if file.kind == "classes" else None)
         if rewritten:
-            notes.append(f"commas were read as decimal marks in {', '.join(rewritten[:8])}")
+            notes.append(f"numbers were read as written with decimal commas in {', '.join(rewritten[:8])}")
     target = read_target(table[file.target], file.kind, f'Column "{file.target}" of {origin}')
     labels = [file.values.get(file.target, {}).get(label, label) for label in target.labels]
     if file.users:

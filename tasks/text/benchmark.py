@@ -93,8 +93,8 @@ class TextBenchmark:
             notes.append(f"partial: {test.partial}")
         if pool.partial and style.pool != style.test:
             notes.append(f"demonstrations: {pool.partial}")
-        rows = digest(_texts(examples))
-        return Frozen(k, set_fields(definition), tuple(shards), tuple(notes), bool(test.partial), rows=rows)
+        rows, short = digest(_texts(examples)), bool(test.partial)
+        return Frozen(k, set_fields(definition), tuple(shards), tuple(notes), short, rows=rows, split=test.origin)
 
 
 def _texts(examples: list[Example]) -> dict[str, str]:

@@ -46,5 +46,4 @@ LAMBADA = TextBenchmark(
     style=Style(_LAST_WORD, _plain, _TEST),
     few_shot=Style(replace(_LAST_WORD, header="Fill in blank:\n\n"), _blank, _TEST, _POOL),
     lm_eval=Style(replace(_LAST_WORD, lm_eval_metrics=("acc",)), _lm_eval, _TEST, _TEST),
-    note="GPT-3's authors found 43% of it in their training data; `evalq contamination` checks yours",
 )

@@ -87,5 +87,4 @@ TRIVIAQA = TextBenchmark(
     ks=(0, 1, 64),
     style=Style(_paper("triviaqa"), _trivia, *_TRIVIA_WIKIPEDIA),
     lm_eval=Style(_lm_eval("triviaqa", "lm-eval"), _trivia_lm_eval, *_TRIVIA_ALL, Drawing(spare=True)),
-    note="GPT-3's authors found 17% of it in their training data; `evalq contamination` checks yours",
 )

@@ -70,7 +70,7 @@ def test_one_pinned_file_is_fetched_and_then_needs_no_network(hub, tmp_path):
     said = []
     first = freeze(NQ, Sources(tmp_path, say=said.append), limit=2)
     assert downloads(hub) == [f"/datasets/google-research-datasets/nq_open/resolve/{COMMIT}/{NQ_FILE}"]
-    assert not first.partial and len(said) == 1
+    assert not first.partial and len(said) == 1 and first.split.endswith(f"nq_open@{COMMIT}/{NQ_FILE}")
     hub.asked.clear()
     assert freeze(NQ, Sources(tmp_path), limit=2) == first and not hub.asked
 

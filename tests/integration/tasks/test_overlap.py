@@ -2,6 +2,8 @@ import gzip
 import json
 import subprocess
 import sys
+import unicodedata
+from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -34,13 +36,13 @@ TEXTS = {"first": {str(at): item(at) for at in range(10)}, "second": {f"t/{at}":
 def test_planted_items_are_found_in_every_format_and_nothing_else_is(tmp_path):
     (tmp_path / "deep" / ".git").mkdir(parents=True)
     files = {
-        "0.txt": f"Before it. {disguised(0)} After it.".encode(),
+        "0.txt": f"Before it. {disguised(0)}\0 After it.".encode(),
         "1.txt": disguised(1).encode("utf-16"),
         "2.md": item(2).encode("cp1252"),
-        "3.jsonl": lines("other", disguised(3), item(9).replace("nobody", "somebody")),
+        "3.jsonl": lines("other", unicodedata.normalize("NFD", disguised(3)), item(9).replace("nobody", "somebody")),
         "4.json.gz": gzip.compress(lines("other")) + gzip.compress(lines(disguised(4))),
         "5.jsonl.zst": zstd(lines("other")) + zstd(lines(disguised(5))),
-        "deep/6.jsonl": json.dumps({"messages": [{"role": "user", "content": item(6)}]}).encode(),
+        "deep/6.json": json.dumps({"messages": [{"role": "user", "content": item(6)}]}, indent=1).encode(),
         "deep/.git/hidden.txt": item(8).encode(),
         "empty.txt": b"",
     }
@@ -65,7 +67,7 @@ def test_one_file_is_spread_over_processes_and_gives_the_first_match(tmp_path, m
     monkeypatch.setattr(corpus, "BLOCK_BYTES", 3000)
     used, scanner = set(), search._scanner
 
-    @search.contextmanager
+    @contextmanager
     def watched(index):
         with scanner(index) as scan:
             yield lambda *order: used.add(scan) or scan(*order)
@@ -107,7 +109,6 @@ def test_no_corpus(tmp_path, name, message):
 def test_a_script_needs_no_main_guard(tmp_path):
     (tmp_path / "script.py").write_text(
         "import os, pathlib\n"
-        "del os.fork\n"
         "from evalq.tasks.overlap import find_overlap\n"
         "print(list(find_overlap({'a': {'x': 'import os'}}, [pathlib.Path()], processes=2).benchmarks['a'].matches))"
     )

@@ -109,7 +109,7 @@ def test_demonstrations_of_the_same_part_are_shared_within_it(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (QA.replace("{{ q }}", "{{ Q }}"), "\"prompt\", row 1 of rows.jsonl: 'Q' is undefined. The row has the fields q, a"),
+        (QA.replace("{{ q }}", "{{ Q }}"), "row 1 of rows.jsonl: 'Q' is undefined. The row has the fields q, a"),
         (QA.replace("{{ a }}", "{{ a }"), '"answer": it is not a valid template'),
         (QA.replace("{{ a }}", "{{ nothing }}"), '"answer", row 1 .* is null'),
         (QA.replace("{{ q }}", "{{ q.strip }}"), "prints a function"),

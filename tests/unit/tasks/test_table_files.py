@@ -71,6 +71,7 @@ SAVED = {
     "row labels.csv": lambda: delimited([["", *HEADER], *([at, *row] for at, row in enumerate(ROWS))]),
     "joined.csv": lambda: delimited([HEADER, *ROWS[:2]]) + "\ufeff" + delimited([HEADER, *ROWS[2:]]),
     "lines.jsonl": lambda: "".join(json.dumps(dict(zip(HEADER, row, strict=True))) + "\r\n\n" for row in ROWS),
+    "array.jsonl": lambda: json.dumps([dict(zip(HEADER, row, strict=True)) for row in ROWS], indent=2),
     "sheet.xlsx": lambda: workbook([["Customers"], [], HEADER, *([*r[:2], float(r[2]), *r[3:]] for r in ROWS)]),
     "columns.parquet": parquet,
     "weka.arff": arff,
@@ -90,6 +91,13 @@ def test_cells_stay_as_they_are_written(tmp_path):
 @pytest.mark.parametrize("name", SAVED)
 def test_a_file_as_people_save_it(tmp_path, name):
     assert all_prompts(tmp_path, SAVED[name](), name) == all_prompts(tmp_path, CLEAN, "clean.csv")
+
+
+@pytest.mark.parametrize("mark", [".", " ", "\u00a0"])
+def test_thousands_beside_decimal_commas(tmp_path, mark):
+    grouped = f"price;count;churn\n20{mark}400,1;1{mark}500;yes\n3,5;7;no\n"
+    clean = "price,count,churn\n20400.1,1500,yes\n3.5,7,no\n"
+    assert all_prompts(tmp_path, grouped, "a.csv") == all_prompts(tmp_path, clean, "b.csv")
 
 
 @pytest.mark.parametrize(
@@ -117,7 +125,7 @@ def test_a_file_that_is_ambiguous_or_damaged(tmp_path, name, content, message):
 
 def test_the_limits_of_a_line_and_a_file(tmp_path):
     (path := tmp_path / "long.csv").write_text("a,b\n" + "x" * (MAX_LINE_CHARACTERS + 1))
-    with pytest.raises(InputError, match="Line 2 .* over the limit of 16,777,216 characters"):
+    with pytest.raises(InputError, match=r"Line 2 .* over the limit of 16,777,216 characters"):
         read_table(path)
     with path.open("wb") as file:
         file.truncate(MAX_FILE_BYTES + 1)

@@ -32,7 +32,7 @@ OTHER_TRIVIA = {"question": "where is it", "answer": {"value": "Rome", "aliases"
     [
         ("lambada", 0, CAT, DOG, "He fed the", "cat"),
         ("lambada", 1, CAT, DOG, "Fill in blank:\n\nShe walked the ____. -> dog\n\nHe fed the ____. ->", "cat"),
-        ("hellaswag", 0, SWAG | {"endings": ["up.", "out [step]."]}, {}, "Tea: A man boils water. He pours IT", "out ."),
+        ("hellaswag", 0, SWAG | {"endings": ["up.", "out[step]."]}, {}, "Tea: A man boils water. He pours IT", "out."),
         ("triviaqa", 1, TRIVIA, OTHER_TRIVIA, "Q: Where is it?\nA: Rome\n\nQ: Who wrote it?\nA:", "Ann"),
         (
             "wmt16_de_en", 0, PAIRS[2], {},
