@@ -15,29 +15,30 @@ def in_order(cell: tuple[str, int]) -> tuple[int, str, int]:
     return names.index(cell[0]) if cell[0] in names else len(names), *cell
 
 
-def choose(results: Mapping[str, Sequence[Result]]) -> Grid:
+def choose(results: Mapping[str, Sequence[Result]], *, in_common: bool = True) -> Grid:
     """The largest run that most models have in common. A model that lacks it gives its own largest.
 
-    Between equals, the default protocol and then the latest run win.
+    Without `in_common`, every model gives its largest. Between equals, the default protocol wins, then the latest.
     """
     found: dict[tuple[str, int], list[tuple[str, Result]]] = defaultdict(list)
     for model, own in results.items():
         for result in own:
             found[result.run.cell].append((model, result))
-    return {cell: _choose(found[cell]) for cell in sorted(found, key=in_order)}
+    return {cell: _choose(found[cell], in_common) for cell in sorted(found, key=in_order)}
 
 
-def _choose(candidates: list[tuple[str, Result]]) -> dict[str, Result]:
+def _choose(candidates: list[tuple[str, Result]], in_common: bool) -> dict[str, Result]:
     alike: dict[object, list[tuple[str, Result]]] = defaultdict(list)
     for model, result in candidates:
         alike[result.run.data].append((model, result))
         alike[result.run.data, result.run.dtype].append((model, result))
 
-    def merit(group: list[tuple[str, Result]]) -> tuple[int, int, bool, float]:
+    def merit(group: list[tuple[str, Result]]) -> tuple[int, int, int, bool, float]:
         results = [result for _, result in group]
         default = any(result.run.conditions.protocol == "fast" for result in results)
         size = max(result.summary.n for result in results)
-        return len({model for model, _ in group}), size, default, max(result.finished for result in results)
+        models = len({model for model, _ in group})
+        return models * in_common, size, models, default, max(result.finished for result in results)
 
     merits = {key: merit(group) for key, group in alike.items()}
     chosen: dict[str, Result] = dict(candidates)

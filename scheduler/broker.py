@@ -1,6 +1,7 @@
 """The Celery app. A message only wakes a worker, which then asks the ledger, so one may be lost or doubled."""
 
 import fcntl
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -53,7 +54,8 @@ def _setup_lock(settings: Settings) -> FileLock:
 
 def declare(settings: Settings, app: Celery, queue: Queue) -> None:
     """Make a queue of the embedded broker, where two threads or processes doing so at once would clash."""
-    with _setup_lock(settings), app.connection_for_write() as connection:
+    with _setup_lock(settings), app.connection_for_write() as connection, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*noload")  # kombu's use of SQLAlchemy
         queue(connection.default_channel).declare()
 
 
@@ -68,6 +70,7 @@ def _embedded_file(settings: Settings, app: Celery) -> Iterator[None]:
         try:
             yield
         finally:
+            _disconnect(app)
             with setup:
                 try:
                     fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -75,6 +78,14 @@ def _embedded_file(settings: Settings, app: Celery) -> Iterator[None]:
                 except BlockingIOError:
                     pass
                 fcntl.flock(users, fcntl.LOCK_UN)
+
+
+def _disconnect(app: Celery) -> None:
+    """kombu keeps its SQL connections for the life of the process, and they would go on using a deleted file."""
+    engines = app.connection_for_write().transport.Channel._engines
+    for engine, _ in engines.values():
+        engine.dispose()
+    engines.clear()
 
 
 def wake(app: Celery, queue: str, keys: Iterable[str | None]) -> None:

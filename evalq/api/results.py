@@ -66,13 +66,15 @@ class _Filter:
         return (named or not (tasks or self._suites)) and (ks is None or run.k in ks)
 
 
-def _grid(ledger: Ledger, models: Sequence[str], selectors: Selectors) -> tuple[Grid, list[str]]:
+def _grid(
+    ledger: Ledger, models: Sequence[str], selectors: Selectors, *, in_common: bool = True
+) -> tuple[Grid, list[str]]:
     wanted, results, notes = _Filter(selectors), {}, []
     for model in models:
         found, note = records.results_of(ledger, model)
         results[model] = [result for result in found.values() if wanted.selects(result)]
         notes += [note] if note else []
-    grid = choose(results)
+    grid = choose(results, in_common=in_common)
     return grid, notes + passed_over(results, grid)
 
 
@@ -81,12 +83,15 @@ def _nothing(models: Sequence[str]) -> InputError:
 
 
 def report(*models: Name, **selectors: Unpack[Selectors]) -> Report:
-    """A model is named as it was submitted, by its `name`, or by its fingerprint. With none, all are reported."""
+    """A model is named as it was submitted, by its `name`, or by its fingerprint. With none, all are reported.
+
+    Models that are named show the largest runs that they have in common. Otherwise each shows its own largest.
+    """
     with ledger_of(Settings.load()) as ledger:
         names = list(dict.fromkeys(listed(models))) or records.model_names(ledger)
         if not names:
             raise InputError("No job has finished yet. Start with `evalq submit`.")
-        grid, notes = _grid(ledger, names, selectors)
+        grid, notes = _grid(ledger, names, selectors, in_common=bool(models))
         if not grid:
             raise _nothing(names)
         grid = {cell: {model: records.with_clean(ledger, r) for model, r in own.items()} for cell, own in grid.items()}

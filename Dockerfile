@@ -1,0 +1,15 @@
+# One image for the workers, the watcher and the MLflow server. On Linux, torch's wheel brings CUDA with it.
+FROM python:3.11.13-slim-bookworm
+
+ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+COPY constraints.txt /src/
+RUN pip install -c /src/constraints.txt torch
+COPY . /src
+RUN pip install -c /src/constraints.txt /src && rm -r /src
+
+# compose.yaml runs it as the owner of the checkpoints, so any user may write to the volumes.
+RUN useradd --uid 1000 --no-create-home evalq && install -d -m 1777 /cache /mlflow
+ENV USER=evalq HOME=/cache HF_HOME=/cache/huggingface EVALQ_HOME=/cache/evalq
+USER evalq
+WORKDIR /cache
+CMD ["evalq", "worker", "--gpus", "all"]

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/installed
+
+.PHONY: install demo ui test install-check bench soak up down
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/evalq submit --model distilbert/distilgpt2 --model HuggingFaceTB/SmolLM2-135M --suite smoke
+	@echo 'In this checkout, `make ui` runs it, and `. $(BIN)/activate` puts evalq on the path.'
+
+ui: $(READY)
+	$(BIN)/evalq ui
+
+# ruff runs on "." and mypy on "evalq": the other way round, each would misread the package's links.
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 3 --dist loadfile
+
+install-check: $(READY)
+	.ci/install-check
+
+bench: $(READY)
+	$(BIN)/python -m bench.engine
+
+soak: $(READY)
+	$(BIN)/python -m bench.soak
+
+.env:
+	deploy/write-env $@
+
+up: .env
+	docker compose up --build --detach --wait
+
+down:
+	docker compose down

@@ -1,0 +1,124 @@
+# `make up` writes .env and starts this. docs/cluster.md explains the settings.
+name: evalq
+
+x-evalq: &evalq
+  build: .
+  user: ${EVALQ_USER:-1000:1000}
+  init: true
+  restart: unless-stopped
+
+x-client-environment: &client-environment
+  EVALQ_DATABASE_URL: postgresql://evalq:${POSTGRES_PASSWORD:?run make up}@postgres:5432/evalq
+  EVALQ_BROKER_URL: redis://:${REDIS_PASSWORD:?run make up}@redis:6379/0
+  MLFLOW_TRACKING_URI: http://mlflow:5000
+  MLFLOW_TRACKING_USERNAME: ${MLFLOW_TRACKING_USERNAME:-admin}
+  MLFLOW_TRACKING_PASSWORD: ${MLFLOW_TRACKING_PASSWORD:?run make up}
+  EVALQ_UI_URL: http://${EVALQ_HOST:-127.0.0.1}:5000
+  EVALQ_ALLOW_REMOTE_CODE: ${EVALQ_ALLOW_REMOTE_CODE:-}
+  HF_TOKEN: ${HF_TOKEN:-}
+
+x-client: &client
+  <<: *evalq
+  environment: *client-environment
+  volumes:
+    - cache:/cache
+    - ${EVALQ_CHECKPOINTS:?run make up}:${EVALQ_CHECKPOINTS}:ro
+  depends_on:
+    postgres: {condition: service_healthy}
+    redis: {condition: service_healthy}
+    mlflow: {condition: service_healthy}
+  stop_grace_period: 20s
+  healthcheck:
+    # It passes while the ledger answers. The exit code of `status` itself speaks of the latest submission.
+    test: [CMD-SHELL, evalq status --json | grep -q workers]
+    interval: 60s
+    timeout: 30s
+
+services:
+  redis:
+    image: redis:7.4.6-bookworm
+    # It holds only wake-up calls, which idle workers send again, so it keeps nothing on disk.
+    command: [redis-server, --requirepass, "${REDIS_PASSWORD:?run make up}", --save, "", --appendonly, "no"]
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD}
+    ports: ["${EVALQ_BIND:-127.0.0.1}:6379:6379"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 5s
+
+  postgres:
+    image: postgres:15.14-bookworm
+    command: [postgres, -c, max_connections=500]
+    environment:
+      POSTGRES_USER: evalq
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run make up}
+      POSTGRES_INITDB_ARGS: --auth-host=scram-sha-256
+    configs:
+      - {source: databases, target: /docker-entrypoint-initdb.d/databases.sql}
+    volumes: [postgres:/var/lib/postgresql/data]
+    ports: ["${EVALQ_BIND:-127.0.0.1}:5432:5432"]
+    restart: unless-stopped
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, evalq]
+      interval: 5s
+
+  mlflow:
+    <<: *evalq
+    # A host that is not listed gets 403 on everything but /health.
+    command: >-
+      mlflow server --host 0.0.0.0 --port 5000 --workers ${MLFLOW_WORKERS:-2} --artifacts-destination artifacts
+      --allowed-hosts mlflow:5000,localhost:*,127.0.0.1:*,${EVALQ_HOST:-127.0.0.1}:*
+      --cors-allowed-origins http://${EVALQ_HOST:-127.0.0.1}:5000
+      ${MLFLOW_LOGIN:+--app-name basic-auth}
+    working_dir: /mlflow
+    environment:
+      MLFLOW_BACKEND_STORE_URI: postgresql+psycopg://evalq:${POSTGRES_PASSWORD}@postgres:5432/mlflow
+      MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
+      MLFLOW_DISABLE_TELEMETRY: "true"
+      MLFLOW_FLASK_SERVER_SECRET_KEY: ${MLFLOW_SECRET_KEY:?run make up}
+      MLFLOW_AUTH_ADMIN_PASSWORD: ${MLFLOW_TRACKING_PASSWORD}
+    volumes: [mlflow:/mlflow]
+    ports: ["${EVALQ_BIND:-127.0.0.1}:5000:5000"]
+    depends_on:
+      postgres: {condition: service_healthy}
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:5000/health')"]
+      interval: 10s
+      start_period: 90s
+
+  worker-gpu:
+    <<: *client
+    profiles: [gpu]
+    command: [evalq, worker, --gpus, all]
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: all, capabilities: [gpu, utility]}
+
+  worker-cpu:
+    <<: *client
+    profiles: [cpu]
+    command: [evalq, worker, --gpus, none]
+
+  watch:
+    <<: *client
+    profiles: [watch]
+    command: [evalq, watch, "${EVALQ_CHECKPOINTS}/${EVALQ_WATCH:-}", --suite, "${EVALQ_SUITE:-nightly}"]
+    environment:
+      <<: *client-environment
+      EVALQ_WEBHOOK: ${EVALQ_WEBHOOK:-}
+    volumes:
+      - cache:/cache
+      # Writable, for the hard links that keep a checkpoint from rotation.
+      - ${EVALQ_CHECKPOINTS}:${EVALQ_CHECKPOINTS}
+
+configs:
+  databases:
+    content: CREATE DATABASE mlflow;
+
+volumes:
+  postgres:
+  mlflow:
+  cache:

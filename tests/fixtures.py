@@ -1,0 +1,67 @@
+"""Servers, ledgers and users. They lie apart from conftest.py, which the GPU tests load on a bare machine."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+
+from bench import costless
+from bench.servers import MissingProgramError, Servers
+from bench.user import User
+from evalq.scheduler.ledger.database import Ledger
+from tests.needs import lacking
+
+
+@contextmanager
+def servers(*names, **options):
+    try:
+        with Servers(names, **options) as running:
+            yield running
+    except MissingProgramError as error:
+        lacking(str(error))
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with servers("postgres") as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def ledger_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/ledger.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def ledger(ledger_url):
+    with Ledger(ledger_url) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="session")
+def empty_mlflow(tmp_path_factory):
+    """A new MLflow store takes seconds to build, so most homes start with a copy of one."""
+    path = tmp_path_factory.getbasetemp().parent / f"mlflow-{os.environ.get('PYTEST_XDIST_TESTRUNUID', os.getpid())}.db"
+    code = f"from evalq.results.tracking import create_store; create_store('sqlite:///{path}', '{path.parent}')"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    return path
+
+
+@pytest.fixture
+def user(tmp_path, empty_mlflow):
+    """With the costless model, and four shards of made-up LAMBADA."""
+    with new_user(tmp_path, empty_mlflow) as own:
+        yield own
+
+
+def new_user(folder, empty_mlflow, real_models=False):
+    environment = {"EVALQ_DATA": str(costless.lambada(folder / "data", 1024))}
+    own = User(folder, environment | ({} if real_models else costless.ENVIRONMENT))
+    own.home.mkdir()
+    shutil.copy(empty_mlflow, own.home / "mlflow.db")
+    return own

@@ -1,0 +1,52 @@
+"""The command line and a worker's job inside the test's own process, where starting real ones would only cost time."""
+
+import json
+import os
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from bench import synthetic
+from evalq.api import submitting
+from evalq.cli.main import main
+from evalq.scheduler.ledger import leases
+from evalq.scheduler.ledger.database import Ledger
+
+
+@contextmanager
+def as_user(user):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("EVALQ_HOME", "EVALQ_DATA"):
+            patch.setenv(name, user.environment[name])
+        patch.chdir(user.folder)
+        patch.setattr(submitting, "start_workers", lambda *_: None)
+        yield
+
+
+def ledger():
+    return Ledger(f"sqlite:///{os.environ['EVALQ_HOME']}/ledger.db")
+
+
+def evaluate(model, **options):
+    """Submit, and work the jobs off with the costless model. Nothing is published."""
+    submission = submitting.submit(model, **options)
+    with ledger() as opened:
+
+        def answer(lease):
+            folder = leases.locations_of(opened, lease.spec.model)[0].origin
+            return synthetic.answered(lease, **json.loads(Path(folder, "config.json").read_text()))
+
+        synthetic.work_off(opened, answer)
+    return submission.status()
+
+
+def command(capsys, *arguments, code=0):
+    capsys.readouterr()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
+        patch.setattr(sys, "argv", ["evalq", *map(str, arguments)])
+        main()
+    out, err = capsys.readouterr()
+    assert (ended.value.code or 0) == code, out + err
+    return out, err

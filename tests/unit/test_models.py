@@ -1,0 +1,149 @@
+"""Fingerprints, names, and checkpoints as trainers really write them."""
+
+import errno
+import hashlib
+import json
+import os
+import shutil
+import time
+
+import pytest
+
+from bench.costless import checkpoint
+from evalq.errors import InputError
+from evalq.scheduler import models
+from evalq.scheduler.checkpoints import Holder
+
+
+@pytest.fixture
+def fingerprint(tmp_path):
+    return lambda folder, **options: models.inspect(str(folder), **options).pin(tmp_path / "cache").fingerprint
+
+
+def shard(folder):
+    (folder / "model.safetensors").rename(folder / "model-1.safetensors")
+    shutil.copy(folder / "model-1.safetensors", folder / "model-2.safetensors")
+    index = {"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    return folder
+
+
+def test_a_fingerprint_is_of_the_content_alone(tmp_path, fingerprint):
+    first = fingerprint(checkpoint(tmp_path / "a", skill=0.1))
+    copy = shutil.copytree(tmp_path / "a", tmp_path / "copy")
+    for name in ("optimizer.pt", "training_args.bin", "trainer_state.json", "README.md", "pytorch_model.bin"):
+        (copy / name).write_text("never read")
+    assert fingerprint(copy) == first
+    (copy / "tokenizer.json").write_text('{"other": 1}')
+    assert fingerprint(copy) != first
+    assert fingerprint(copy, tokenizer=str(tmp_path / "a")) == first
+
+
+def test_new_weights_of_the_same_size_and_time_are_noticed(tmp_path, fingerprint, monkeypatch):
+    weights = checkpoint(tmp_path / "a") / "model.safetensors"
+    time.sleep(0.1)
+    first, status = fingerprint(weights.parent), weights.stat()
+    with monkeypatch.context() as patch:
+        patch.delattr(hashlib, "file_digest")  # so the hash can only come from the cache
+        assert fingerprint(weights.parent) == first
+    weights.write_bytes(weights.read_bytes()[:-1] + b"!")
+    os.utime(weights, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert fingerprint(weights.parent) != first
+
+
+def test_an_adapters_fingerprint_covers_its_base(tmp_path, fingerprint):
+    base, adapter = checkpoint(tmp_path / "base"), tmp_path / "adapter"
+    adapter.mkdir()
+    shutil.copy(base / "model.safetensors", adapter / "adapter_model.safetensors")
+    (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base)}))
+    first = fingerprint(adapter)
+    assert first != fingerprint(base)
+    checkpoint(base, skill=0.9)
+    assert fingerprint(adapter) != first
+    shutil.rmtree(base)
+    with pytest.raises(InputError, match="base of the adapter"):
+        fingerprint(adapter)
+
+
+def instead(folder, name):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / "model.safetensors").rename(folder / name)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: os.truncate(folder / "model.safetensors", 80), "cut short"),
+        (lambda folder: (shard(folder) / "model-2.safetensors").unlink(), "lacks model-2.safetensors"),
+        (lambda folder: [file.unlink() for file in folder.iterdir()], "has no weights"),
+        (lambda folder: (folder / "config.json").write_text('{"model_'), "not a whole JSON object"),
+        (lambda folder: (folder / "tokenizer.json").unlink(), "--tokenizer"),
+        (lambda folder: instead(folder, "pytorch_model.bin"), "cut short"),
+        (lambda folder: instead(folder, "global_step5/mp_rank_00_model_states.pt"), "DeepSpeed.*zero_to_fp32"),
+        (lambda folder: instead(folder, "__0_0.distcp"), "FSDP.*merge-weights"),
+        (lambda folder: checkpoint(folder, model_type="bert"), "encoder-only"),
+        (lambda folder: checkpoint(folder, architectures=["NewForMaskedLM"]), "encoder-only"),
+    ],
+)
+def test_what_cannot_be_loaded_is_named(tmp_path, damage, message):
+    damage(checkpoint(tmp_path / "model"))
+    with pytest.raises(InputError, match=message):
+        models.inspect(str(tmp_path / "model"))
+
+
+def test_names(tmp_path):
+    folders = ["run7/checkpoint-500", "a/model", "b/model", "x/out/step_3", "y/out/step_3", "plain"]
+    for folder in folders:
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "run7/latest").symlink_to("checkpoint-500")
+    found = models.namings([*(f"{tmp_path}/{folder}/" for folder in [*folders, "run7/latest"]), "org/name@v1"])
+    assert [(each.name, each.series, each.step) for each in found] == [
+        ("run7/checkpoint-500", "run7", 500),
+        ("a/model", None, None),
+        ("b/model", None, None),
+        ("x/out/step_3", "x/out", 3),
+        ("y/out/step_3", "y/out", 3),
+        ("plain", None, None),
+        ("run7/latest", "run7", 500),
+        ("org/name@v1", None, None),
+    ]
+
+
+def holder(folder, **options):
+    return Holder(folder / "run", folder / "holds", **{"tokenizer": None, "copy": False, "latest": False} | options)
+
+
+def test_checkpoints_come_once_each_in_step_order(tmp_path):
+    for name in ("global_step2000", "checkpoint-500", "logs"):
+        checkpoint(tmp_path / "run" / name, nonce=name)
+    shard(checkpoint(tmp_path / "run/step_1000"))
+    (tmp_path / "run/latest").symlink_to("global_step2000")
+    (tmp_path / "run/checkpoint-9").symlink_to("nowhere")
+    found = holder(tmp_path).scan(())
+    assert [(each.step, each.problem) for each in found] == [(500, None), (1000, None), (2000, None)]
+    assert holder(tmp_path).scan({(each.name, each.signature) for each in found}) == []
+
+
+@pytest.mark.parametrize("copy", [False, True])
+def test_a_hold_outlives_its_checkpoint_and_its_watcher(tmp_path, fingerprint, copy):
+    folder = checkpoint(tmp_path / "run/checkpoint-1")
+    (folder / "optimizer.pt").write_text("large")
+    watching = holder(tmp_path, copy=copy)
+    watching.scan(())
+    (folder / "tokenizer_config.json").write_text("{}")  # the trainer had not finished
+    watching.scan(())
+    whole = fingerprint(folder)
+    shutil.rmtree(folder)
+    (found,) = holder(tmp_path).scan(())
+    assert fingerprint(found.path) == whole
+    assert not (found.path / "optimizer.pt").exists()
+
+
+def test_without_hard_links_the_checkpoint_itself_is_used(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EXDEV, "Invalid cross-device link")
+
+    monkeypatch.setattr(os, "link", refuse)
+    folder, watching = checkpoint(tmp_path / "run/checkpoint-1"), holder(tmp_path)
+    assert [each.path for each in watching.scan(())] == [folder]
+    assert "cross-device" in watching.unheld

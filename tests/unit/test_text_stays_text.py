@@ -1,0 +1,64 @@
+"""Names, cells and outputs in terminals, spreadsheets, Markdown, LaTeX, MLflow's keys and logs."""
+
+import csv
+import io
+import re
+
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from evalq.cli import console
+from evalq.errors import describe, redact
+from evalq.results.display import Sheet, as_csv, printable
+from evalq.results.runs import safe_name
+
+HOSTILE = "<script>alert(1)</script> [bold]x[/bold] \x1b[31m | `a` **b** $c$ 100% \\input{x}"
+
+
+@given(st.text())
+def test_printable_text_has_no_controls(text):
+    assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", printable(text))
+
+
+def test_the_terminal_obeys_nothing(capsys):
+    console.show_sheet(Sheet(HOSTILE, [HOSTILE], [[HOSTILE]], [HOSTILE]))
+    console.say(HOSTILE)
+    printed = "".join(capsys.readouterr())
+    assert printed.count("[bold]x[/bold] \\x1b[31m") == 5
+    assert "\x1b" not in printed
+
+
+@pytest.mark.parametrize("formula", ["=cmd()", "+1", "-1+1", "@SUM(A1)", " =1", "\t=1"])
+def test_a_formula_is_inert_in_csv(formula):
+    (row,) = csv.DictReader(io.StringIO(as_csv([{"model": formula, "value": -1.5}])))
+    assert (row["model"][0], row["value"]) == ("'", "-1.5")
+
+
+@given(st.text(min_size=1))
+@example(HOSTILE)
+def test_markdown_keeps_its_table_and_gains_no_markup(text):
+    page = MarkdownIt("commonmark").enable("table").render(Sheet("t", ["a", "b"], [[text, "end"]]).markdown())
+    assert set(re.findall(r"<(\w+)", page)) == {"h3", "table", "thead", "tbody", "tr", "th", "td"}
+    assert "<td>end</td>" in page
+
+
+def test_latex_runs_no_command():
+    assert r"100\% \textbackslash{}input\{x\}" in Sheet("t", ["a"], [[HOSTILE]]).latex()
+
+
+@given(st.sets(st.sampled_from(["price ($)", "price (€)", "a@b", "a_b", "größe", "../x", "x", "/", ""]) | st.text()))
+def test_mlflow_names_are_valid_and_distinct(names):
+    safe = {safe_name(name) for name in names}
+    assert len(safe) == len(names)
+    assert all(re.fullmatch(r"[\w-]{0,200}", name, re.ASCII) for name in safe)
+
+
+def test_secrets_are_hidden(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_abcdefghij")
+    assert (
+        redact("redis://:p@ss@host:1/0 postgresql://u:pw@h/d?password=x")
+        == "redis://:***@host:1/0 postgresql://u:***@h/d?password=***"
+    )
+    assert describe(ValueError("Bearer hf_abcdefghij")) == "ValueError: Bearer ***"
