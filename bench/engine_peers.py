@@ -31,7 +31,7 @@ class Evalq:
 class LmEval:
     def __init__(self, model: Any, **options: Any) -> None:
         """`model` is a folder or a loaded model, and `options` are those of lm-eval's `HFLM`."""
-        from lm_eval.models.huggingface import HFLM
+        from lm_eval.models.huggingface import HFLM  # type: ignore[import-untyped]
 
         logging.getLogger("lm_eval").setLevel(logging.ERROR)
         self._lm = HFLM(model, **options)
@@ -39,7 +39,7 @@ class LmEval:
 
     def answer(self, requests: Sequence[Request], batch_size: int) -> dict[int, Answer]:
         """Where a benchmark generates, lm-eval does not score the gold answer as well, so it is spared that."""
-        from lm_eval.api.instance import Instance
+        from lm_eval.api.instance import Instance  # type: ignore[import-untyped]
 
         self._lm.batch_size_per_gpu = batch_size
         kind = type(requests[0])

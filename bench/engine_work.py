@@ -82,8 +82,8 @@ def _for_both(requests: list[Request], reader: Estimator) -> list[Request]:
     if any(request.max_characters for request in generating):
         # evalq stops a table's output once it is longer than any label, and lm-eval gets the same saving.
         limit = max(reader.count((request.continuation,)) for request in requests if isinstance(request, Score))
-    for request in generating:  # no prompt is cut
-        limit = min(limit, window - reader.count(("".join(request.context),)))
+    for one in generating:  # no prompt is cut
+        limit = min(limit, window - reader.count(("".join(one.context),)))
     plain: list[Request] = []
     for request in requests:
         assert not isinstance(request, ScoreText)

@@ -49,6 +49,4 @@ class Baseline:
         output = self._model.generate(
             inputs, attention_mask=(inputs != 0).long(), max_new_tokens=limit, do_sample=False, pad_token_id=0
         )
-        return [
-            f" {text}".rstrip() for text in self._tokenizer.batch_decode(output[:, length:], skip_special_tokens=True)
-        ]
+        return list(self._tokenizer.batch_decode(output[:, length:], skip_special_tokens=True))

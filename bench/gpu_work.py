@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from evalq.tasks.requests import Generate, Request, Score
 
@@ -29,8 +29,9 @@ def llama(shape: str, device: str, dtype: torch.dtype) -> Any:
 
 def numbers(vocabulary: int) -> Any:
     """A tokenizer that reads each number as the token with that id."""
-    words = Tokenizer(models.WordLevel({"</s>": 0, "a": 1} | {str(n): n for n in range(2, vocabulary)}, "a"))
-    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    words = Tokenizer(models.WordLevel({"</s>": 0, "a": 1} | {f" {n}": n for n in range(2, vocabulary)}, "a"))
+    words.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_next")
+    words.decoder = decoders.Fuse()
     return transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="</s>", pad_token="</s>")
 
 

@@ -12,8 +12,8 @@ from evalq.workers.engine.path import Budget
 
 
 def usable_device(kind: str) -> str:
-    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
-    return kind if kind in available and available[kind]() else "cpu"
+    present = torch.cuda.is_available() if kind == "cuda" else kind == "mps" and torch.backends.mps.is_available()
+    return kind if present else "cpu"
 
 
 def device_name(kind: str) -> str:
@@ -51,4 +51,4 @@ def engine_for(model: Any, tokenizer: Any, *, share_prefixes: bool = True, budge
     eos = {tokenizer.eos_token_id, chat.end_of_turn(tokenizer), *(listed if isinstance(listed, list) else [listed])}
     path = choose_path(model, budget, share_prefixes=share_prefixes)
     path.computed = 0
-    return Engine(model, tokenizer, path, budget, eos - {None})
+    return Engine(model, tokenizer, path, budget, {token for token in eos if token is not None})
