@@ -40,10 +40,10 @@ def measure(path: Path) -> None:
     seconds = []
     with tempfile.TemporaryDirectory() as cache:
         for _ in range(2):
-            start = time.perf_counter()
+            start = time.process_time()
             benchmark = benchmark_named(f"{path}:price")
             frozen = benchmark.freeze(Sources(Path(cache)), benchmark.ks, Options())
-            seconds.append(time.perf_counter() - start)
+            seconds.append(time.process_time() - start)
     stored = sum(len(shard.blob.data) for one in frozen for shard in one.shards)
     size = path.stat().st_size / 1e6
     print(f"{size:.0f} | {seconds[0]:.1f} | {seconds[1]:.2f} | {peak_megabytes():.0f} | {stored / 1e3:.0f} |")
@@ -56,7 +56,7 @@ def main() -> None:
     given = parser.parse_args()
     if given.file:
         return measure(given.file)
-    print("| format | rows | file, MB | seconds | again | peak memory, MB | stored, kB |")
+    print("| format | rows | file, MB | processor seconds | again | peak memory, MB | stored, kB |")
     print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     with tempfile.TemporaryDirectory() as folder:
         for suffix, write in (("csv", pyarrow.csv.write_csv), ("parquet", pyarrow.parquet.write_table)):
