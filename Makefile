@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: install demo ui test install-check bench soak up down
+.PHONY: install demo ui test lint pytest install-check bench soak up down
 
 install: $(READY)
 
@@ -18,12 +18,17 @@ demo: $(READY)
 ui: $(READY)
 	$(BIN)/evalq ui
 
-# ruff runs on "." and mypy on "evalq": the other way round, each would misread the package's links.
 test: $(READY)
+	$(MAKE) --no-print-directory -j2 lint pytest
+
+# ruff runs on "." and mypy on "evalq": the other way round, each would misread the package's links.
+lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: $(READY)
 	$(BIN)/pytest -n 3 --dist loadfile
 
 install-check: $(READY)

@@ -78,6 +78,9 @@ services:
       MLFLOW_DISABLE_TELEMETRY: "true"
       MLFLOW_FLASK_SERVER_SECRET_KEY: ${MLFLOW_SECRET_KEY:?run make up}
       MLFLOW_AUTH_ADMIN_PASSWORD: ${MLFLOW_TRACKING_PASSWORD}
+      MLFLOW_AUTH_CONFIG_PATH: /etc/mlflow-login.ini
+    configs:
+      - {source: login, target: /etc/mlflow-login.ini}
     volumes: [mlflow:/mlflow]
     ports: ["${EVALQ_BIND:-127.0.0.1}:5000:5000"]
     depends_on:
@@ -117,6 +120,15 @@ services:
 configs:
   databases:
     content: CREATE DATABASE mlflow;
+  login:
+    # Without the cache, every request spends a good part of a second on hashing the password.
+    content: |
+      [mlflow]
+      default_permission = READ
+      database_uri = sqlite:///basic_auth.db
+      admin_username = admin
+      authorization_function = mlflow.server.auth:authenticate_request_basic_auth
+      auth_cache_ttl_seconds = 60
 
 volumes:
   postgres:

@@ -90,7 +90,8 @@ class Server:
     def stop(self) -> None:
         """Without warning. PostgreSQL's SIGQUIT is a crash that takes its children along."""
         if self._process:
-            os.killpg(self._process.pid, signal.SIGQUIT if self._command[0].endswith("postgres") else signal.SIGKILL)
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGQUIT if "postgres" in self._command[0] else signal.SIGKILL)
             self._process.wait()
             self._process = None
 
@@ -183,6 +184,8 @@ class Servers:
         port = self._ports["mlflow:5000"]
         command = [{"0.0.0.0": "127.0.0.1", "5000": str(port)}.get(word, word) for word in service["command"]]
         health, environment = f"http://127.0.0.1:{port}/health", os.environ | self._local(service["environment"])
+        environment["MLFLOW_AUTH_CONFIG_PATH"] = str(self.folder / "login.ini")
+        (self.folder / "login.ini").write_text(self._config["configs"]["login"]["content"])
         self._start(
             "mlflow", Server(command, self.folder, lambda: requests.get(health, timeout=30).ok, env=environment)
         )

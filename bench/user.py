@@ -44,6 +44,7 @@ class User:
                     cwd=self.folder,
                     stdout=stdout,
                     stderr=stderr,
+                    start_new_session=True,
                     preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
                 )
             )

@@ -76,7 +76,7 @@ def _chart(lines: list[Line], models: Sequence[str]) -> Chart:
         curves.append(Curve(name, place, dots, below))
     ticks = [low + (high - low) * step / 4 for step in range(5)]
     title = ", ".join(filter(None, [label(metric), lines[0].subset]))
-    x_ticks = [(x, line.k) for x, line in zip(xs, lines, strict=True)]
+    x_ticks = [(x, line.k) for x, line in zip(xs, lines, strict=True)][:: len(lines) // 12 + 1]
     return Chart(lines[0].benchmark, title, x_ticks, [(y(tick), number(metric, tick)) for tick in ticks], curves)
 
 

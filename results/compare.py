@@ -112,6 +112,8 @@ def _judged(cell: Cell, found: Difference, p: float, improved: bool, gate: Gate,
 
     verdict, notes, base = cell.verdict, cell.notes, shown(found.base)
     low, high = (shown(found.base + end) - base for end in found.interval)
+    if METRICS[cell.metric].kind == "share":
+        low, high = max(low, -1.0), min(high, 1.0)
     detectable = found.detectable(gate.alpha / cells)
     if verdict == "inconclusive" and not found.spread.clustered:
         notes += ("too small to test: all its instances share one draw of demonstrations",)

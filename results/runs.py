@@ -100,7 +100,7 @@ def job_run(result: Result, instances: Callable[[], Iterator[Instance]]) -> Cont
         points += [Point(name, value, 0, clean.checked) for name, value in checked.items() if value is not None]
         notes.append(f"checked against {clean.corpus}" + ("" if clean.complete else ", of which some was unreadable"))
     tags = {"evalq.key": run.key, "evalq.cell": cell_key(*run.cell), "evalq.source": run.source}
-    tags["evalq.notes"] = "; ".join(notes)
+    tags |= {"evalq.split": run.split, "evalq.notes": "; ".join(notes)}
     return Content(
         printable(f"{run.model} {run.benchmark} k={run.k}"),
         _text(params | {"partial": run.partial, "finished": f"{result.finished:.3f}"}),

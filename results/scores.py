@@ -97,6 +97,8 @@ class Run:
     data: str
     """The hash of the frozen prompts. Two runs can be paired only if they agree in it."""
     rows: str = ""
+    split: str = ""
+    """Where a text benchmark's rows came from."""
     source: str = ""
     """The model's folder or hub id."""
     selector: tuple[str, ...] = ()

@@ -57,8 +57,11 @@ class Tracker:
     def experiment(self, name: str) -> str:
         found = self._client.get_experiment_by_name(name)
         if found is None:
-            # Should another publisher be first, this fails, and the next try finds its experiment.
-            return str(self._client.create_experiment(name, self._artifacts and str(self._artifacts)))
+            try:
+                return str(self._client.create_experiment(name, self._artifacts and str(self._artifacts)))
+            except Exception:
+                if (found := self._client.get_experiment_by_name(name)) is None:  # or another publisher was first
+                    raise
         if found.lifecycle_stage == "deleted":  # its name stays taken
             self._client.restore_experiment(found.experiment_id)
         return str(found.experiment_id)

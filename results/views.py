@@ -48,6 +48,10 @@ def runs_path(experiment: str) -> str:
     return f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
 
 
+def _columns(columns: list[str]) -> dict[str, Any]:
+    return {"selectedColumns": columns, "columnOrder": ["attributes.`Run Name`", *columns]}
+
+
 def _charts(title: str, keys: Mapping[str, str]) -> dict[str, Any]:
     charts = [
         {"uuid": f"chart{at}", "type": "LINE", "metricSectionId": "scores", "metricKey": key}
@@ -56,8 +60,9 @@ def _charts(title: str, keys: Mapping[str, str]) -> dict[str, Any]:
         | {"displayPoints": True, "range": {}, "runsCountToCompare": 100}
         for at, (key, name) in enumerate(list(keys.items())[:_MOST_CHARTS])
     ]
-    section = {"uuid": "scores", "name": title, "display": True, "isReordered": True, "columns": 3}
-    return {"isAccordionReordered": True, "compareRunSections": [section], "compareRunCharts": charts}
+    section = {"uuid": "scores", "name": title, "display": True, "isReordered": True, "columns": 2}
+    layout = {"isAccordionReordered": True, "runListHidden": True}
+    return layout | {"compareRunSections": [section], "compareRunCharts": charts}
 
 
 def views(board: str, cells: Mapping[tuple[str, int], Scored]) -> list[View]:
@@ -81,7 +86,7 @@ def views(board: str, cells: Mapping[tuple[str, int], Scored]) -> list[View]:
     runs += [f"metrics.`{name}`" for name in (*dict.fromkeys(s.metric for s in ordered.values()), "n", "seconds")]
 
     found = [
-        view("leaderboard", "summary", {"selectedColumns": [*columns, "tags.`evalq.partial`"]}),
+        view("leaderboard", "summary", _columns([*columns, "tags.`evalq.partial`"])),
         view("against k", "summary", _charts("Score against k (the step)", against_k), "CHART"),
     ]
     if over_training:
@@ -89,5 +94,9 @@ def views(board: str, cells: Mapping[tuple[str, int], Scored]) -> list[View]:
     if ordered:
         cell = max(ordered, key=lambda cell: (ordered[cell].models, ordered[cell].metric != "perplexity"))
         one_cell = [f"tags.`evalq.cell` = '{cell_key(*cell)}'"]
-        found.append(view("side by side", "job", {"runsHiddenMode": "FIRST_10_RUNS"}, "ARTIFACT", one_cell))
-    return [*found, view("runs", "job", {"selectedColumns": runs})]
+        found.append(
+            view(
+                "side by side", "job", {"runsHiddenMode": "FIRST_10_RUNS", "runListHidden": True}, "ARTIFACT", one_cell
+            )
+        )
+    return [*found, view("runs", "job", _columns(runs))]

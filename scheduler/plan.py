@@ -106,6 +106,7 @@ def jobs_for(
             dtype=dtype,
             data=data,
             rows=frozen.rows,
+            split=frozen.split,
             source=naming.source,
             selector=cell.selector,
             flags=flags,

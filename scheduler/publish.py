@@ -21,8 +21,6 @@ from evalq.scheduler.ledger.publications import Publication
 from evalq.scheduler.publisher import attendance
 from evalq.settings import Settings
 
-_POLL_SECONDS = 0.25
-
 
 def comparison_html(ledger: Ledger, comparison: Comparison) -> str:
     flips = [
@@ -126,13 +124,12 @@ def main(check: bool) -> None:
         publishing = Publishing(settings, ledger)
         with suppress(Exception):  # it gets ready while the first job runs, and an error comes again when it matters
             _ = publishing.tracker
-        while not stop.is_set():
+        pause = 0.0
+        while not stop.wait(pause):
             try:
-                if publishing.publish_one():
-                    continue
+                pause = 0 if publishing.publish_one() else min(pause + 0.02, 1)
             except ServiceError:
-                stop.wait(1)
-            stop.wait(_POLL_SECONDS)
+                pause = 1
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Starts and ends the process that publishes. So MLflow's settings, imports and time-outs touch no other process."""
 
 import subprocess
+import time
 from contextlib import nullcontext, suppress
 from typing import Self
 
@@ -24,6 +25,7 @@ class Publisher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._process: processes.Process | None = None
+        self._looked = 0.0
         self.deaths = 0
 
     def __enter__(self) -> Self:
@@ -45,6 +47,9 @@ class Publisher:
 
     def start_if_needed(self, ledger: Ledger) -> None:
         """Start it if a publication is due. In a home, the publisher of a waiting `submit` is enough."""
+        if time.monotonic() - self._looked < 1:
+            return
+        self._looked = time.monotonic()
         if publications.first_due(ledger, self._settings.destination) is None:
             return
         with suppress(Timeout), attendance(self._settings) if self._settings.embedded else nullcontext():

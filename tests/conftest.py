@@ -8,5 +8,6 @@ settings.load_profile("seeded")
 # The tests run side by side, and their models are too small to gain from threads.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process that a test starts compiles evalq anew
 for name in [name for name in os.environ if name.startswith(("EVALQ_", "MLFLOW_TRACKING", "MLFLOW_EXPERIMENT"))]:
     del os.environ[name]

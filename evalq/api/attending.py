@@ -17,7 +17,8 @@ from evalq.settings import Settings
 from evalq.workers.devices import Device
 from evalq.workers.supervisor import ANY_WORK, start_detached
 
-_MLFLOW_PATIENCE = 10  # seconds of errors before the rest is left to the next publisher
+_ALL_FAIL_SECONDS, _SOME_FAIL_SECONDS = 6, 60  # without progress, before the rest is left to the next publisher
+_WORKERS_TURN = 5  # seconds for which a cluster's publishing is left to its workers
 _FAILED_STARTS = 2
 _supervisors: list[processes.Process] = []
 """Those that this process has started."""
@@ -34,6 +35,7 @@ class Attendant:
     def __init__(self, settings: Settings, ledger: Ledger, devices: Sequence[Device]) -> None:
         self._settings, self._ledger, self._devices = settings, ledger, devices
         self._publisher = Publisher(settings)
+        self._workers_publish = settings.destination == "cluster"
         self._failed_before = self._failed_starts()
 
     def __enter__(self) -> Self:
@@ -47,8 +49,8 @@ class Attendant:
 
     def tend(self, entries: Sequence[Entry]) -> None:
         """Call it every so often while any of `entries` has not ended."""
-        if self._publisher.deaths < MAX_DEATHS:
-            self._publisher.start()
+        if self._publisher.deaths < MAX_DEATHS and not self._workers_publish:
+            self._publisher.start()  # so that it is ready when the first job ends
         if self._devices and leases.outlook(self._ledger, ANY_WORK)[0]:
             if self._failed_starts() - self._failed_before >= _FAILED_STARTS:
                 raise ServiceError(
@@ -65,18 +67,18 @@ class Attendant:
 
     def publish(self, boards: Collection[str] | None) -> str | None:
         """Wait until MLflow is up to date. If it cannot be, give the reason."""
-        failing_since = None
+        before, moved = None, time.monotonic()
         while errors := publications.backlog(self._ledger, self._settings.destination, boards):
+            if len(errors) != before:
+                before, moved = len(errors), time.monotonic()
+            stalled = time.monotonic() - moved
             if self._publisher.deaths >= MAX_DEATHS:
                 return f"the publisher keeps failing; see {self._settings.home / 'logs'}"
-            self._publisher.start()
-            error = next(filter(None, errors), None)
-            backlog = len(errors)
-            if error is None or failing_since is None or backlog < failing_since[1]:
-                failing_since = (time.monotonic(), backlog) if error else None
-            elif time.monotonic() - failing_since[0] > _MLFLOW_PATIENCE:
-                return error
-            time.sleep(0.1)
+            if any(errors) and stalled > (_ALL_FAIL_SECONDS if all(errors) else _SOME_FAIL_SECONDS):
+                return next(filter(None, errors))
+            if stalled > _WORKERS_TURN or not self._workers_publish:
+                self._publisher.start()
+            time.sleep(0.2)
         return None
 
     def see_workers_out(self) -> None:

@@ -48,17 +48,17 @@ class _Filter:
         protocol_named(self.given.get("protocol") or "fast")
 
     @cached_property
-    def _suites(self) -> dict[str, tuple[int, ...]]:
+    def _suites(self) -> dict[str, catalogue.Work]:
         suites = listed(self.given.get("suite", ()))
-        return {work.benchmark.name: work.ks for work in catalogue.select(suites, (), None)} if suites else {}
+        return {work.benchmark.name: work for work in catalogue.select(suites, (), None)} if suites else {}
 
     def selects(self, result: Result) -> bool:
         run, ks, tasks = result.run, listed_ks(self.given.get("k")), listed(self.given.get("task", ()))
         conditions = vars(run.conditions)
         if any(self.given.get(name) not in (None, conditions[name]) for name in ("protocol", "limit", "seed")):
             return False
-        if own := self._suites.get(run.benchmark):
-            return run.k in (own if ks is None or own == (0,) else ks)
+        if work := self._suites.get(run.benchmark):
+            return run.k in (work.ks if ks is None or work.benchmark.zero_shot_only else ks)
         # The file of a task may be gone by now, so it is known by its name or by the path that it had.
         paths = [os.path.abspath(task) for task in tasks]  # noqa: PTH100
         named = any(task == run.benchmark or Path(task).name == run.benchmark for task in tasks)

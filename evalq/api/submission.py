@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from evalq.results.report import Report
 
-_POLL_SECONDS = 0.3
 _OUTAGE_SECONDS = 300
 
 
@@ -39,6 +38,7 @@ class JobStatus:
     run_id: str | None
     error: str | None
     dtype: str
+    split: str
     partial: bool
     shots: float | None
     """The mean number of demonstrations that fit."""
@@ -100,6 +100,7 @@ def _job(entry: Entry, run_id: str | None) -> JobStatus:
         run_id=run_id if summary else None,
         error=entry.error,
         dtype=run.dtype,
+        split=run.split,
         partial=run.partial,
         shots=summary.shots if summary else None,
         left_out=summary.left_out if summary else {},
@@ -178,7 +179,8 @@ class Submission:
                         raise
                 if timeout is not None and time.monotonic() - started > timeout:
                     raise TimeoutError(f"Submission {self.id} has not ended after {timeout:g} seconds.")
-                time.sleep(_POLL_SECONDS * (1 + len(entries) // 100))
+                # Polling takes a CPU from the model, so a long wait polls less often.
+                time.sleep(min(0.2 + (time.monotonic() - started) / 100, 1) + len(entries) / 500)
 
     def cancel(self) -> tuple[int, int]:
         """Gives the number of jobs that stop, and of those that go on for another submission. Finished shards stay."""

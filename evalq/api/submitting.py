@@ -82,6 +82,10 @@ class Submitter:
     def frozen(self) -> tuple[list[plan.Cell], list[plan.Unavailable]]:
         return plan.freeze(self.selection, self._sources)
 
+    def retry_missing_data(self) -> None:
+        if "frozen" in vars(self) and not all(each.skipped for each in self.frozen[1]):
+            del self.frozen
+
     def named(self, given: Sequence[str], names: Sequence[str] = (), step: int | None = None) -> list[Model]:
         if not given:
             raise InputError("There is no model. Give --model a hub id or a folder.")

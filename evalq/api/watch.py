@@ -139,12 +139,8 @@ class Watch:
             arrivals = self._holder.scan(self._known)
         if self._holder.unheld:
             self._say_once(f"checkpoints cannot be held ({self._holder.unheld}), so rotation may take one; try --stage")
-        if (
-            arrivals
-            and "frozen" in vars(self._submitter)
-            and any(not each.skipped for each in self._submitter.frozen[1])
-        ):
-            del self._submitter.frozen  # the missing data may be there by now
+        if arrivals:
+            self._submitter.retry_missing_data()
 
         ready = [each for each in arrivals if each.problem is None and each.quiet >= SETTLE_SECONDS]
         for arrival in arrivals:

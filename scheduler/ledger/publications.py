@@ -88,7 +88,7 @@ def request_summary(db: sa.Connection, summary: str) -> None:
 def _due(destination: str) -> sa.Select[str]:
     rank = sa.case({kind: at for at, kind in enumerate(KINDS)}, value=table.c.kind)
     free = sa.select(table.c.subject).where(table.c.destination == destination, table.c.until < NOW, _READY)
-    return free.order_by(table.c.until, rank, table.c.subject).limit(1)
+    return free.order_by(rank, table.c.until, table.c.subject).limit(1)
 
 
 def first_due(ledger: Ledger, destination: str) -> str | None:
@@ -104,7 +104,7 @@ def claim(ledger: Ledger, destination: str) -> Publication | None:
         taken = (
             table.update()
             .where(_one(destination, subject))
-            .values(token=secrets.token_hex(8), until=NOW + LEASE_SECONDS)
+            .values(token=secrets.token_hex(8), until=NOW + LEASE_SECONDS, error=None)
         )
         row = db.execute(taken.returning(*(table.c[name] for name in Publication.__annotations__))).first()
     return Publication(*row) if row else None
@@ -129,7 +129,7 @@ def postpone(ledger: Ledger, own: Publication, error: str) -> None:
 
 
 def backlog(ledger: Ledger, destination: str, boards: Collection[str] | None = None) -> list[str | None]:
-    """For each publication that is due or under way, the error of its last try."""
+    """For each publication that is due or under way, the error after which it pauses."""
     query = sa.select(table.c.error).where(table.c.destination == destination, _READY)
     with ledger.read() as db:
         return list(db.scalars(query if boards is None else query.where(table.c.board.in_(boards))))

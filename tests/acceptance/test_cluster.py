@@ -4,7 +4,10 @@ import json
 import shutil
 import signal
 import stat
+import threading
 import time
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psycopg
 import pytest
@@ -169,6 +172,44 @@ def test_a_worker_that_cannot_see_a_checkpoint_leaves_it(cluster, tmp_path):
     until(lambda: f"cannot see {model}" in user.run("status", submission)[0])
     shutil.move(hidden, model)
     assert user.json(*command)["jobs"][0]["n"] == 5
+
+
+def test_a_gated_model_needs_only_the_workers_token(cluster, tmp_path):
+    model, commit, token = checkpoint(tmp_path / "gated", nonce="gated"), "c" * 40, "hf_of_the_worker"
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            listing = {"id": "org/gated", "sha": commit, "siblings": [{"rfilename": f.name} for f in model.iterdir()]}
+            is_file = "/resolve/" in self.path
+            body = (model / self.path.rpartition("/")[2]).read_bytes() if is_file else json.dumps(listing).encode()
+            self.send_response(401 if is_file and self.headers["Authorization"] != f"Bearer {token}" else 200)
+            for header in {
+                "ETag": f'"{zlib.crc32(body)}"',
+                "X-Repo-Commit": commit,
+                "Content-Length": len(body),
+            }.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        user, own = (
+            cluster.user,
+            {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HOME": str(tmp_path / "hub")},
+        )
+        command = ("submit", "--model", "org/gated", "--task", "lambada", "--k", 0, "--limit", 5, "--queue", "gated")
+        assert "set HF_TOKEN. Or give --dtype" in user.run(*command, code=2, **own)[1]
+        worker = user.start("worker", "--queue", "gated", HF_TOKEN=token, **own)
+        assert user.json(*command, "--dtype", "float32", **own)["jobs"][0]["n"] == 5
+        worker.terminate()
+        assert token not in "".join(user.finish(worker))
+        hub.shutdown()
 
 
 def test_doctor_and_secrets(cluster, undisturbed):

@@ -31,9 +31,10 @@ def browser():
 
 @pytest.fixture
 def page(browser, request):
-    expect.set_options(timeout=90_000)
-    page = browser.new_page(viewport={"width": 1500, "height": 950})
-    page.set_default_timeout(90_000)
+    expect.set_options(timeout=45_000)
+    page = browser.new_page(viewport={"width": 1700, "height": 950})
+    page.set_default_timeout(45_000)
+    page.add_init_script("try { localStorage['mlflow.assistant.fab.autoOpenedOnFirstLoad_v1'] = true } catch {}")
     page.route(re.compile(r"^https?://(?!127\.0\.0\.1)"), lambda route: route.abort())
     yield page
     if folder := os.environ.get("SCREENSHOTS"):
@@ -64,10 +65,12 @@ def served(browser, tmp_path_factory, empty_mlflow):
 def lines(page, count):
     """The first chart's lines, as Plotly holds them."""
     data = "document.querySelector('.js-plotly-plot')?.data"
-    page.wait_for_function(f"{data}?.filter(line => line.x?.length > 1).length == {count}")
+    page.wait_for_function(
+        f"new Set({data}?.filter(line => line.x?.length > 1).map(line => line.name)).size == {count}"
+    )
     return {
         line["name"]: dict(zip(line["x"], line["y"], strict=True))
-        for line in json.loads(page.evaluate(f"JSON.stringify({data})"))
+        for line in json.loads(page.evaluate(f"JSON.stringify({data}, ['name', 'x', 'y'])"))
     }
 
 
@@ -77,7 +80,7 @@ def test_leaderboard(page, served):
     expect(page.get_by_text("3 matching runs")).to_be_visible()
     for step, own in scores.items():
         row = page.locator(".ag-row", has_text=f"run/checkpoint-{step}").first.get_attribute("row-index")
-        cell = page.locator(f'.ag-row[row-index="{row}"] [col-id$="lambada/k0"]')
+        cell = page.locator(f'.ag-row[row-index="{row}"] [col-id="metrics.`lambada/k0`"]')
         assert float(cell.inner_text()) == pytest.approx(own[0], abs=1e-3)
 
 
@@ -102,7 +105,7 @@ def test_side_by_side(page, served):
 def test_runs(page, served):
     page.goto(served[0]["runs"])
     expect(page.get_by_text("run/checkpoint-300 lambada k=").first).to_be_visible()
-    expect(page.locator('[col-id$="accuracy"]').nth(1)).to_have_text(re.compile(r"\d"))
+    expect(page.locator('[col-id="metrics.`accuracy`"]').nth(1)).to_have_text(re.compile(r"\d"))
 
 
 def test_the_report_works_inside_mlflow(page, served):

@@ -16,7 +16,21 @@ from tests.needs import ROOT
 
 SELECTION = ("--suite", "smoke", "--limit", 4, "--dtype", "float32")
 WORK = (("submit", "--model", "release", *SELECTION), ("watch", "run", *SELECTION, "--once"))
-KEYS = {}
+KEYS = {
+    "smoke_cloze/0": "8759f78e04265340",
+    "smoke_cloze/4": "846e6e217d27c2c6",
+    "smoke_choice/0": "0066709d277f7960",
+    "smoke_choice/4": "921593dfdc7f99cd",
+    "smoke_qa/0": "39b3b4c1933b393e",
+    "smoke_qa/4": "5a1eac8799b2f80b",
+    "smoke_text/0": "01cebbd2f343095a",
+    "smoke_translation/0": "3b61d4bcea0a8306",
+    "smoke_translation/4": "073f0c5ad9f4c5b4",
+    "smoke_iris/0": "d19bfab89baf4748",
+    "smoke_iris/4": "ccfc40cd777caa81",
+    "smoke_diabetes/0": "b1feea0b06c91e88",
+    "smoke_diabetes/4": "9959290390dcad9b",
+}
 
 
 def prepare(folder):
