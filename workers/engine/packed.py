@@ -90,7 +90,7 @@ class Packed:
         for group, size in zip(trie.regroup(branches, sizes), sizes, strict=True):
             start = self._cache.used
             own = wanted[(wanted >= start) & (wanted < start + size)]
-            logits = self._forward(group, own - start, self._budget.tile)
+            logits = self._forward(group, own - start, trie.prefill_tile(group, self._budget.tile))
             yield Chunk(logits, [(*use, at) for at, slot in enumerate(own.tolist()) for use in uses[slot]])
         self._live += [slots for row, slots in zip(rows, places, strict=True) if row.new_tokens]
         self._last = rows[-1].tokens, places[-1]

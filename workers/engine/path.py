@@ -20,7 +20,7 @@ class Budget:
     logits: int
     """Positions whose logits exist at once."""
     tile: int
-    """Tokens in one call of attention."""
+    """The most tokens in one call of attention. A quarter as many are enough to be worth a call."""
 
     @classmethod
     def of(cls, model: Any) -> "Budget":
@@ -31,13 +31,13 @@ class Budget:
         token_bytes = 2 * config.num_hidden_layers * kv_heads * head_size * model.dtype.itemsize
         logit_bytes = 4 * config.vocab_size
         if model.device.type != "cuda":
-            return cls(min(max(208 * _MIB // token_bytes, 2048), 8192), 1024, max(40 * _MIB // logit_bytes, 64), 64)
+            return cls(min(max(208 * _MIB // token_bytes, 2048), 8192), 1024, max(40 * _MIB // logit_bytes, 64), 256)
         free = min(torch.cuda.mem_get_info(device)[0] for device in {weight.device for weight in model.parameters()})
         return cls(
             cached=min(max(free // 3 // token_bytes, 1024), 65536),
             step=min(max(free // 8 // (64 * width), 256), 8192),
             logits=min(max(free // 16 // logit_bytes, 16), 2048),
-            tile=1024,
+            tile=4096,
         )
 
     def halved(self) -> "Budget | None":

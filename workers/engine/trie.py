@@ -107,10 +107,16 @@ class Tile:
     positions: Slots
 
 
+def prefill_tile(branches: Sequence[Branch], largest: int) -> int:
+    """Tokens to a tile. Each also reads the tile's other keys, a waste that matters less the longer its context."""
+    context = np.concatenate([branch.positions for branch in branches]).mean()
+    return next((size for size in (largest, largest // 2) if 0 < 2 * size <= context), largest // 4 or 1)
+
+
 def decoding_tile(live: Sequence[Slots], cached: int, largest: int) -> int:
     """Sequences to a tile. A small tile reads fewer keys of other sequences, but more tiles copy the common ones."""
     own = max(0.0, (cached - sum(map(len, live)) / len(live)) / max(1, len(live) - 1))
-    common, call = max(0.0, cached - own * len(live)), largest**2 / 4
+    common, call = max(0.0, cached - own * len(live)), (largest / 8) ** 2
 
     def cost(size: int) -> float:
         keys = min((common + own * size) * (size + _COPY), cached * size)

@@ -51,5 +51,10 @@ def test_a_cached_position_is_run_again_if_its_logits_are_wanted():
 
 
 def test_decoding_tiles_are_small_for_unrelated_rows_and_large_under_a_long_prefix():
-    assert trie.decoding_tile([np.arange(40)] * 64, cached=64 * 40, largest=64) <= 8
-    assert trie.decoding_tile([np.arange(1010)] * 32, cached=1000 + 32 * 10, largest=64) == 32
+    assert trie.decoding_tile([np.arange(40)] * 64, cached=64 * 40, largest=256) <= 8
+    assert trie.decoding_tile([np.arange(1010)] * 32, cached=1000 + 32 * 10, largest=256) == 32
+
+
+def test_prefill_tiles_grow_with_the_context():
+    sizes = [trie.prefill_tile([trie.Branch((0,) * 10, np.arange(length))], 256) for length in (50, 300, 2000)]
+    assert sizes == [64, 128, 256]
