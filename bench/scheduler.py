@@ -62,7 +62,7 @@ def throughput(settings: Settings, ledger: Ledger, workers: int = 32, jobs: int 
     print(
         f"{len({run[-1] for run in runs})} workers ran {len(runs):,} shards and stored {stored:,}, {stored - once} twice"
     )
-    print(f"per shard: {1000 * seconds / stored:.1f} ms of wall time, {1000 * cpu / stored:.1f} ms of all CPUs")
+    print(f"per shard: {1000 * seconds / stored:.1f} ms by the clock, {1000 * cpu / stored:.1f} ms of CPU")
 
 
 def _median_ms(call: Callable[[], object]) -> float:

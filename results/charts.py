@@ -1,12 +1,14 @@
 """Lays out a benchmark's scores against k as the coordinates of an SVG drawing."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from evalq.results.display import label, number, with_interval
+from evalq.results.display import label, with_interval
 from evalq.results.report import Line, Report
 from evalq.results.scores import Estimate
+from evalq.tasks.metrics import METRICS
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 290, 10, 180
 
@@ -65,6 +67,10 @@ def _chart(lines: list[Line], models: Sequence[str]) -> Chart:
     low = min(0.0, *(_ends(score)[0] for score in scores))
     # A very wide interval is cut at the frame, or it would flatten every curve.
     high = min(max(_ends(score)[1] for score in scores), 2 * max(score.value for score in scores) + 0.5) or 1.0
+    magnitude = 10 ** math.floor(math.log10((high - low) / 5))
+    tick = next(size * magnitude for size in (1, 2, 5, 10) if 5 * size * magnitude >= high - low)
+    steps = range(math.floor(low / tick), math.ceil(high / tick) + 1)
+    low, high = steps[0] * tick, steps[-1] * tick
 
     def y(value: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * (min(value, high) - low) / (high - low), 1)
@@ -74,10 +80,10 @@ def _chart(lines: list[Line], models: Sequence[str]) -> Chart:
         dots = [_dot(x, score, y, f"{name}: {with_interval(metric, score)}") for x, score in own]
         below = max(dots[-1].y, below + 11) if place is None else below  # so that labels do not overlap
         curves.append(Curve(name, place, dots, below))
-    ticks = [low + (high - low) * step / 4 for step in range(5)]
+    y_ticks = [(y(step * tick), f"{step * tick * (100 if METRICS[metric].kind == 'share' else 1):g}") for step in steps]
     title = ", ".join(filter(None, [label(metric), lines[0].subset]))
     x_ticks = [(x, line.k) for x, line in zip(xs, lines, strict=True)][:: len(lines) // 12 + 1]
-    return Chart(lines[0].benchmark, title, x_ticks, [(y(tick), number(metric, tick)) for tick in ticks], curves)
+    return Chart(lines[0].benchmark, title, x_ticks, y_ticks, curves)
 
 
 def _dot(x: float, score: Estimate, y: Callable[[float], float], tip: str) -> Dot:

@@ -85,6 +85,9 @@ class Report:
         return [*self.remarks, *(f"{self._where(runs)}: {note}" for note, runs in about.items())]
 
     def _where(self, runs: list[tuple[str, Run]]) -> str:
+        few_shot = {(model, result.run.cell) for model, result in self.results if result.run.k and result.summary.n}
+        if len({run.benchmark for _, run in runs}) > 3 and {(model, run.cell) for model, run in runs} == few_shot:
+            return "every few-shot score"
         named = []
         for benchmark in dict.fromkeys(run.benchmark for _, run in runs):
             ks = sorted({run.k for _, run in runs if run.benchmark == benchmark})
@@ -187,7 +190,7 @@ def _lines(cell: tuple[str, int], own: dict[str, Result], common: list[str] | No
     ]
     if common and widest.summary.parts:
         sizes = {m: sum(part.n for name, part in r.summary.parts.items() if name in common) for m, r in own.items()}
-        subset = f"the {len(common)} that fit at every k"
+        subset = f"tables that fit at every k ({len(common)})"
         lines.append(Line(*cell, headline, {m: mean_over(common, r) for m, r in own.items()}, sizes, subset=subset))
     if checked := {model: result.clean for model, result in own.items() if result.clean}:
         sizes = {model: n[model] - clean.dirty for model, clean in checked.items()}

@@ -61,8 +61,8 @@ def _parts(metric: str, shards: Shards, sample: Sample) -> dict[str, Part]:
 def _notes(k: int, shards: Shards, shots: list[int], left_out: dict[str, str], sample: Sample) -> list[str]:
     notes = []
     if left_out and not shots:
-        table, reason = next(iter(left_out.items()))
-        notes.append(f"no score, as no table fits the window ({table or 'the table'} {reason})")
+        reason, *others = left_out.values()
+        notes.append("no score, as no table fits the window" if others else f"no score, as the table {reason}")
     elif left_out:
         notes.append(f"left out, as they do not fit the window: {', '.join(left_out)}")
     if shots and min(shots) < k and shards[0]["table"] is None:

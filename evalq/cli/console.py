@@ -55,8 +55,9 @@ def show_sheet(sheet: Sheet, *, commands: bool = True) -> None:
     if sheet.rows:
         show_table(sheet.header, sheet.rows)
         show()
+    half = _NOTE_LENGTH // 2
     for note in sheet.notes:
-        show(f"- {note}" if len(note) <= _NOTE_LENGTH else f"- {note[:_NOTE_LENGTH]}... (--json has it whole)")
+        show(f"- {note}" if len(note) <= _NOTE_LENGTH else f"- {note[:half]} [...] {note[-half:]} (--json has all)")
     if commands and sheet.commands:
         show("\nTo reproduce:\n" + "\n".join(f"  {command}" for command in sheet.commands))
 
