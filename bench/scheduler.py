@@ -59,9 +59,8 @@ def throughput(settings: Settings, ledger: Ledger, workers: int = 32, jobs: int 
         stored, once = db.execute(sa.text("SELECT count(*), count(DISTINCT (job, number)) FROM records")).one()
     runs = [line.split() for line in journal.read_text().splitlines() if line.startswith("start")]
     cpu = after.user + after.system - busy.user - busy.system
-    print(
-        f"{len({run[-1] for run in runs})} workers ran {len(runs):,} shards and stored {stored:,}, {stored - once} twice"
-    )
+    active = len({run[-1] for run in runs})
+    print(f"{active} workers ran {len(runs):,} shards and stored {stored:,}, {stored - once} twice")
     print(f"per shard: {1000 * seconds / stored:.1f} ms by the clock, {1000 * cpu / stored:.1f} ms of CPU")
 
 

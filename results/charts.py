@@ -67,7 +67,7 @@ def _chart(lines: list[Line], models: Sequence[str]) -> Chart:
     low = min(0.0, *(_ends(score)[0] for score in scores))
     # A very wide interval is cut at the frame, or it would flatten every curve.
     high = min(max(_ends(score)[1] for score in scores), 2 * max(score.value for score in scores) + 0.5) or 1.0
-    magnitude = 10 ** math.floor(math.log10((high - low) / 5))
+    magnitude: float = 10.0 ** math.floor(math.log10((high - low) / 5))
     tick = next(size * magnitude for size in (1, 2, 5, 10) if 5 * size * magnitude >= high - low)
     steps = range(math.floor(low / tick), math.ceil(high / tick) + 1)
     low, high = steps[0] * tick, steps[-1] * tick

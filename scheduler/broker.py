@@ -70,7 +70,7 @@ def _embedded_file(settings: Settings, app: Celery) -> Iterator[None]:
         try:
             yield
         finally:
-            _disconnect(app)
+            _disconnect()
             with setup:
                 try:
                     fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -80,9 +80,11 @@ def _embedded_file(settings: Settings, app: Celery) -> Iterator[None]:
                 fcntl.flock(users, fcntl.LOCK_UN)
 
 
-def _disconnect(app: Celery) -> None:
+def _disconnect() -> None:
     """kombu keeps its SQL connections for the life of the process, and they would go on using a deleted file."""
-    engines = app.connection_for_write().transport.Channel._engines
+    from kombu.transport.sqlalchemy import Channel
+
+    engines = Channel._engines
     for engine, _ in engines.values():
         engine.dispose()
     engines.clear()

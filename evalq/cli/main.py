@@ -3,11 +3,11 @@
 import sys
 import traceback
 from collections.abc import Callable
+from importlib import metadata
 from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-import evalq
 from evalq.cli import benchmarks, console, results, services, status, submit, watch
 from evalq.errors import EvalqError, InputError
 
@@ -27,7 +27,7 @@ for panel, commands in _PANELS.items():
 
 def _version(asked: bool) -> None:
     if asked:
-        console.show(f"evalq {evalq.__version__}")
+        console.show(f"evalq {metadata.version('evalq')}")
         raise Exit
 
 
