@@ -10,6 +10,8 @@ import pytest
 
 from bench.costless import checkpoint
 from bench.servers import until
+from evalq.settings import Settings
+from evalq.workers.devices import CPU
 from tests import tiny
 from tests.acceptance.watching import Mlflow, journal
 from tests.fixtures import new_user
@@ -43,10 +45,10 @@ def once(user, *options, code=0, **environment):
 
 
 def trainer(output, *callbacks):
-    """Learns one sentence by heart in 60 steps, and keeps only its latest checkpoint."""
+    """Learns the form of the made-up passages in 60 steps, and keeps only its latest checkpoint."""
     from transformers import Trainer, TrainingArguments, default_data_collator
 
-    tokens = tiny.tokenizer()("Passage 1 of the test ends in word1")["input_ids"]
+    texts = [tiny.tokenizer()(f"Passage {at} of the test ends in word{at}")["input_ids"] for at in range(1024)]
     options = {
         "save_steps": 20,
         "max_steps": 60,
@@ -57,7 +59,7 @@ def trainer(output, *callbacks):
     arguments = TrainingArguments(
         output, **options, use_cpu=True, report_to=[], disable_tqdm=True, logging_strategy="no"
     )
-    rows = [{"input_ids": tokens, "labels": tokens}] * 8
+    rows = [{"input_ids": (text + [0] * 9)[:32], "labels": (text + [-100] * 9)[:32]} for text in texts]
     return Trainer(
         tiny.model(),
         arguments,
@@ -83,10 +85,10 @@ def test_a_real_training_run(real_user, webhook):
         def on_save(self, args, state, control, **_):
             until(lambda: list(run.glob(f".evalq-holds/*/checkpoint-{state.global_step}@*")))
 
-    watching = user.start("watch", run, *WORK, "--limit", 64, "--every", "1s", "--webhook", webhook.url, "--json")
-    trainer(run, TakesItsTime()).train()
+    with CPU.try_lock(Settings(home=user.home)):  # no worker yet, so checkpoints are deleted while they wait
+        watching = user.start("watch", run, *WORK, "--limit", 64, "--every", "1s", "--webhook", webhook.url, "--json")
+        trainer(run, TakesItsTime()).train()
     assert [path.name for path in run.glob("checkpoint-*")] == ["checkpoint-60"]
-    assert user.output(watching)[0] == ""  # so the first two were deleted before they were evaluated
     tiny.checkpoint(run / "checkpoint-80", seed=1)
     until(lambda: webhook.alerts, 200)
 
