@@ -68,9 +68,8 @@ if __name__ == "__main__":
             synthetic.work_off(ledger, _outcome)
         started = time.monotonic()
         cells = user.json("compare", "base", "new", "--max-drop", 100)["cells"]
-        print(
-            f"compare: {len(cells)} cells {sum(cell['n'] for cell in cells):,} pairs {time.monotonic() - started:.1f} s"
-        )
+        seconds = time.monotonic() - started
+        print(f"compare: {len(cells)} cells, {sum(cell['n'] for cell in cells):,} pairs, {seconds:.1f} s")
         started = time.monotonic()
         page = user.run("report", "--format", "html")[0]
         print(f"report: {len(page.encode()) / 1e3:.0f} kB, {time.monotonic() - started:.1f} s")

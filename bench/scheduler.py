@@ -81,7 +81,7 @@ def _copy_finished(ledger: Ledger, first: int, last: int) -> None:
     }  # fmt: skip
     with ledger.write() as db:
         for table, names in renamed.items():
-            changed = {name: f"'copy' || {name} || n" for name in names} | {
+            changed = {name: f"'copy' || {name} || i" for name in names} | {
                 "requests": "0",
                 "finished": "0",
                 "created": "0",
@@ -89,7 +89,7 @@ def _copy_finished(ledger: Ledger, first: int, last: int) -> None:
             columns = ", ".join(changed.get(column.name, f'"{column.name}"') for column in table.columns)
             source = f"CREATE TABLE IF NOT EXISTS seed_{table.name} AS SELECT * FROM {table.name}"
             db.execute(sa.text(source))
-            copies = f"SELECT {columns} FROM seed_{table.name}, generate_series({first}, {last}) n"
+            copies = f"SELECT {columns} FROM seed_{table.name}, generate_series({first}, {last}) i"
             db.execute(sa.text(f"INSERT INTO {table.name} {copies}"))
         db.execute(sa.text("ANALYZE"))
 
