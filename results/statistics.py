@@ -95,8 +95,10 @@ def estimate(metric: Metric, sample: Sample) -> Estimate:
         return Estimate(shown)
     low, high = value - spread.margin() * stderr, value + spread.margin() * stderr
     if metric.kind == "perplexity":
-        return Estimate(shown, shown * stderr, exp(low), exp(high))
-    return Estimate(value, stderr, max(low, 0.0) if metric.kind == "bleu" else low, high)
+        return Estimate(shown, shown * stderr, exp(max(low, 0.0)), exp(high))
+    if metric.kind == "bleu":
+        low, high = max(low, 0.0), min(high, 100.0)
+    return Estimate(value, stderr, low, high)
 
 
 def _wilson(share: float, stderr: float, spread: Spread, n: int) -> Estimate:

@@ -76,7 +76,7 @@ def test_corpus_bleu_is_sacrebleus():
     )
     found = estimate(METRICS["sacrebleu"], sample([0] * 3, sacrebleu=counts.astype(float)))
     assert found.value == pytest.approx(sacrebleu.corpus_bleu(outputs, [references]).score)
-    assert found.low < found.value < found.high
+    assert 0 <= found.low < found.value < found.high <= 100
 
 
 def test_fifteen_losses_and_no_gain_regress_though_the_error_bars_overlap():
