@@ -1,5 +1,6 @@
 """The `evalq` command. Commands import what they need when they run, so that `--help` answers at once."""
 
+import io
 import sys
 import traceback
 from collections.abc import Callable
@@ -39,6 +40,8 @@ def _evalq(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # cron's locale may be ASCII
     try:
         app(prog_name="evalq")
     except EvalqError as error:
