@@ -31,7 +31,6 @@ class Checkpoint:
     quiet: float = float("inf")
     """Seconds since anything in it changed."""
     problem: str | None = None
-    held: bool = False
 
 
 def hold(folder: Path, names: Iterable[str], target: Path, *, copy: bool = False) -> None:
@@ -75,18 +74,21 @@ class Holder:
                     if checkpoint := self._look(path, step, known, keep=not backlog):
                         found[checkpoint.name, checkpoint.signature] = checkpoint
             whole = {each.name for each in found.values() if each.problem is None}
-            for path in self._holds.glob("*@*"):
-                name, _, signature = path.name.rpartition("@")
+            for name, signature in self.held():
                 if (name, signature) in known or (name, signature) in found:
                     continue
                 if name in whole:  # written over before it was submitted
-                    release(path)
+                    self.release(name, signature)
                 else:
-                    found[name, signature] = Checkpoint(name, step_of(name) or 0, signature, path, held=True)
+                    path = self._hold_of(name, signature)
+                    found[name, signature] = Checkpoint(name, step_of(name) or 0, signature, path)
             return sorted(found.values(), key=lambda checkpoint: (checkpoint.step, checkpoint.name))
 
     def release(self, name: str, signature: str) -> None:
-        release(self._holds / f"{name}@{signature}")
+        release(self._hold_of(name, signature))
+
+    def _hold_of(self, name: str, signature: str) -> Path:
+        return self._holds / f"{name}@{signature}"
 
     def held(self) -> list[tuple[str, str]]:
         return [
@@ -111,7 +113,7 @@ class Holder:
         if (path.name, signature) in known or (path.name, everything) in known:
             self._looked.pop(path, None)
             return None
-        target = self._holds / f"{path.name}@{signature}"
+        target = self._hold_of(path.name, signature)
         if self._looked.get(path, ("",))[0] != everything:
             self._looked[path] = everything, time.time(), self._try_to_hold(path, target if keep else None)
         _, first_seen, problem = self._looked[path]
@@ -119,7 +121,7 @@ class Holder:
         quiet = time.time() - min(written, first_seen)  # a file server's clock may run ahead
         if problem and not target.exists():
             return Checkpoint(path.name, step, everything, path, quiet, problem)
-        return Checkpoint(path.name, step, signature, target if target.exists() else path, quiet, held=target.exists())
+        return Checkpoint(path.name, step, signature, target if target.exists() else path, quiet)
 
     def _try_to_hold(self, path: Path, target: Path | None) -> str | None:
         try:

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -34,6 +34,15 @@ def stop(process: Process, seconds: float) -> None:
         process.wait()
 
 
+def _when_input_closes(action: Callable[[], None]) -> None:
+    def wait() -> None:
+        while os.read(0, 1):
+            pass
+        action()
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
 def stop_signal(*, with_parent: bool = True) -> threading.Event:
     """Set on SIGTERM and SIGINT, and when the parent closes this process's input or dies."""
     event = threading.Event()
@@ -41,13 +50,8 @@ def stop_signal(*, with_parent: bool = True) -> threading.Event:
         # Through a thread, since the interrupted code may hold the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=event.set).start())
 
-    def wait_for_parent() -> None:
-        while os.read(0, 1):
-            pass
-        event.set()
-
     if with_parent:
-        threading.Thread(target=wait_for_parent, daemon=True).start()
+        _when_input_closes(event.set)
     return event
 
 
@@ -55,13 +59,7 @@ def die_with_parent() -> None:
     """Also while a C call holds the interpreter, where Linux offers that."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-    def wait_for_parent() -> None:
-        while os.read(0, 1):
-            pass
-        exit_now(1)
-
-    threading.Thread(target=wait_for_parent, daemon=True).start()
+    _when_input_closes(lambda: exit_now(1))
 
 
 def exit_now(code: int) -> NoReturn:

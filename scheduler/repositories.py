@@ -9,6 +9,7 @@ from typing import Any
 from evalq.errors import InputError, UnavailableError, describe
 from evalq.scheduler import weights
 from evalq.scheduler.locations import Files, content_hash
+from evalq.tasks.data.hub import http_status
 from evalq.tasks.packing import digest
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@[\w./-]+)?")
@@ -82,7 +83,7 @@ def _hub(given: str) -> Repository:
             try_to_load_from_cache(name, f, revision=revision or None) for f in (weights.CONFIG, weights.ADAPTER_CONFIG)
         )
         cached = next((Path(found).parent for found in configs if isinstance(found, str)), None)
-        if cached is None or _status(error) in (401, 403, 404):
+        if cached is None or http_status(error) in (401, 403, 404):
             message = f'There is no folder "{given}", and {_cause(error)}'
             raise _refusal(message, error, name, revision) from error
         commit, names = cached.name, {file.name for file in cached.iterdir()}
@@ -97,7 +98,7 @@ def _hub(given: str) -> Repository:
 
 
 def _refusal(message: str, error: Exception, name: str, revision: str) -> InputError:
-    withheld = _status(error) in (401, 403) and re.fullmatch("[0-9a-f]{40}", revision)
+    withheld = http_status(error) in (401, 403) and re.fullmatch("[0-9a-f]{40}", revision)
     return NoAccessError(message, name, revision) if withheld else InputError(message)
 
 
@@ -114,13 +115,7 @@ def download(files: Files) -> str:
     return str(Path(paths[0]).parent)
 
 
-def _status(error: BaseException | None) -> int | None:
-    while error is not None and not hasattr(error, "response"):
-        error = error.__cause__
-    return getattr(getattr(error, "response", None), "status_code", None)
-
-
 def _cause(error: Exception) -> str:
-    if (status := _status(error)) in (401, 403, 404):
+    if (status := http_status(error)) in (401, 403, 404):
         return f"the hub does not offer it ({status}). Check its name; if it is gated or private, set HF_TOKEN."
     return f"the hub does not answer ({describe(error)[:120]}). Check the network, or give a folder."

@@ -26,16 +26,25 @@ def _reach_hub(sources: Sources) -> None:
     sources.reach(constants.ENDPOINT)
 
 
+def _causes(error: BaseException) -> list[BaseException]:
+    """The error and its causes, down to the one that holds the hub's response."""
+    causes = [error]
+    while causes[-1].__cause__ and not hasattr(causes[-1], "response"):
+        causes.append(causes[-1].__cause__)
+    return causes
+
+
+def http_status(error: BaseException) -> int | None:
+    return getattr(getattr(_causes(error)[-1], "response", None), "status_code", None)
+
+
 def _refusal(sources: Sources, what: str, error: BaseException) -> UnavailableError:
     """The client has tried for minutes by now, so a rate limit or silence is not waited out again for the next file."""
     from huggingface_hub import constants
 
-    causes = [error]
-    while causes[-1].__cause__ and not hasattr(causes[-1], "response"):
-        causes.append(causes[-1].__cause__)
-    status = getattr(getattr(causes[-1], "response", None), "status_code", None)
+    status = http_status(error)
     reason = _REASONS.get(status or 0, f"the hub answered {status}" if status else describe(error))
-    if status == 429 or any("Timeout" in type(cause).__name__ for cause in causes):
+    if status == 429 or any("Timeout" in type(cause).__name__ for cause in _causes(error)):
         sources.give_up(constants.ENDPOINT, reason if status else "the hub has stopped answering")
     return UnavailableError(f"{what} could not be downloaded: {reason}")
 
