@@ -40,7 +40,7 @@ def hub(tmp_path, monkeypatch):
     """Serves its `files` in any data set. `faults` are replies that it gives first, by method."""
 
     def respond(method, path):
-        if path != "/" and server.faults.get(method):
+        if "/datasets/" in path and server.faults.get(method):
             return server.faults[method].pop()
         if path.startswith("/api/datasets/"):
             siblings = [{"rfilename": name} for name in server.files]
