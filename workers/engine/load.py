@@ -31,6 +31,7 @@ def load(
     share_prefixes: bool = True,
 ) -> Engine:
     """`model`, `tokenizer` and `adapter` are folders. On CUDA the model is spread over all visible GPUs."""
+    memory.keep_few_kernels()
     network = files.model(model, dtype=dtype, device=device, adapter=adapter, trust_remote_code=trust_remote_code)
     text = files.tokenizer(tokenizer, trust_remote_code)
     if (rows := network.get_input_embeddings().weight.shape[0]) < text.vocab_size:

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import os
 import platform
 from pathlib import Path
 
@@ -10,12 +11,23 @@ import torch
 
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_MXFAST, _M_TRIM_THRESHOLD, _M_MMAP_MAX = 1, -1, -4
+_KERNELS = 16  # the layers of one pass need about ten
 
 
 def ran_out(error: BaseException) -> bool:
     """Whether an error means that memory ran out, on any device. Only CUDA has a class for it."""
     text = str(error).lower()
     return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text
+
+
+def keep_few_kernels() -> None:
+    """To be called before torch first uses oneDNN, which reads these once.
+
+    oneDNN and torch each keep 1,024 compiled kernels, one for each number of tokens in a pass. That number hardly
+    repeats, so they would only take a few hundred MiB.
+    """
+    for cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(cache, str(_KERNELS))
 
 
 def reuse_freed() -> None:
