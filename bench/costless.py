@@ -1,6 +1,7 @@
 """A model that costs nothing, for measuring and testing the scheduler. Workers take it through `EVALQ_LOADER`.
 
-Its answers depend only on the request and on `skill`. Its config.json can make it slow, crash, hang or diverge.
+Its answers depend only on the request and on `skill`. Its config.json can make it too large or slow, crash, hang or
+diverge.
 """
 
 import json
@@ -13,7 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from evalq.errors import ModelError
+from evalq.errors import DivergedError, ModelError, TooLargeError
 from evalq.tasks.requests import Generate, Generated, Request, Response, Score, Scored
 
 ENVIRONMENT = {"EVALQ_LOADER": "bench.costless:load", "PYTHONPATH": str(Path(__file__).parent.parent)}
@@ -48,6 +49,8 @@ class Costless:
     length = 1 << 20
 
     def __init__(self, config: dict[str, Any]) -> None:
+        if config.get("too_large"):
+            raise TooLargeError("The model does not fit in memory.")
         self._config = config
         self.asked = 0
         self.path = SimpleNamespace(name="costless", computed=0)
@@ -72,7 +75,9 @@ class Costless:
         config, text = self._config, repr(requests)
         self._note(f"start {zlib.crc32(text.encode())}")
         if config.get("diverged"):
-            raise ModelError("The model gives NaN or infinite logits.")
+            raise DivergedError
+        if error := config.get("refuses"):
+            raise ModelError(error)
         if config.get("crash_on", "\0") in text:
             os.kill(os.getpid(), signal.SIGKILL)
         if config.get("hang_on", "\0") in text:

@@ -26,6 +26,27 @@ class ModelError(EvalqError):
     """A model cannot be evaluated, and another try would not help."""
 
 
+class TooLargeError(ModelError):
+    """A model does not fit its device. A worker with more memory may run it."""
+
+
+class DivergedError(ModelError):
+    """A model's logits are not numbers."""
+
+    _CAUSE = "The model gives NaN or infinite logits"
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"{self._CAUSE}, so it has no score. The checkpoint has diverged, or overflows in this dtype: try "
+            "--dtype float32."
+        )
+
+    @classmethod
+    def is_told_by(cls, text: str | None) -> bool:
+        """The ledger keeps an error's text and not its class."""
+        return text is not None and text.startswith(cls._CAUSE)
+
+
 def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
     """Ask about the closest known word, or fall back on `otherwise`."""
     by_folded = {name.casefold(): name for name in known}

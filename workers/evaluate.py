@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from evalq.errors import InputError, ModelError, UnavailableError
+from evalq.errors import InputError, ModelError, TooLargeError, UnavailableError
 from evalq.results.scores import Cost
 from evalq.results.storage import Evaluated, store
 from evalq.scheduler.locations import Location
@@ -66,9 +66,10 @@ class Evaluator:
                     return None
             except UnavailableError as error:
                 unseen = Unseen(f"cannot have the model: {error}", False)
-            except ModelError as error:
-                if "out of memory" in str(error):
-                    return Unseen(f"has too little memory on its device; try --gpus-per-model. {error}", False)
+            except TooLargeError:
+                advice = "try --dtype bfloat16, or `evalq worker --gpus-per-model`"
+                return Unseen(f"has too little memory for the model; {advice}", False)
+            except ModelError:
                 if self._intact(location):  # or else its files went away during the load
                     raise
         return unseen

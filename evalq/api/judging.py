@@ -7,11 +7,10 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from evalq.api.submitting import Submitter
-from evalq.errors import InputError
+from evalq.errors import DivergedError, InputError
 from evalq.results.compare import Cell, Comparison, Gate, compare
 from evalq.results.scores import Result, Run
 from evalq.scheduler import models
-from evalq.scheduler.jobs import State
 from evalq.scheduler.ledger import progress, records, series
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.progress import Entry
@@ -121,10 +120,8 @@ class Judge:
         run, known = entry.run, new or base
         cell = Cell(run.benchmark, run.k, known.summary.metric if known else "accuracy", "missing", new_key=run.key)
         if new is None:
-            diverged = entry.state == State.FAILED and "NaN" in (entry.error or "")
-            return replace(
-                cell, verdict="regressed" if diverged else "missing", notes=(entry.error or str(entry.state),)
-            )
+            cell = replace(cell, notes=(entry.error or str(entry.state),))
+            return replace(cell, verdict="regressed") if DivergedError.is_told_by(entry.error) else cell
         cell = replace(cell, new=new.summary.headline.value if new.summary.headline else None, n=new.summary.n)
         if not has_baseline:
             return replace(cell, verdict="passed", notes=("the first result, so it is the baseline",))

@@ -174,6 +174,13 @@ def test_a_worker_that_cannot_see_a_checkpoint_leaves_it(cluster, tmp_path):
     assert user.json(*command)["jobs"][0]["n"] == 5
 
 
+def test_a_worker_leaves_a_model_that_is_too_large_for_it(cluster, tmp_path):
+    user, model = cluster.user, checkpoint(tmp_path / "large", too_large=True)
+    submission = user.json("submit", "--model", model, "--task", "lambada", "--k", 0, "--detach")["submission"]
+    until(lambda: "too little memory" in (user.json("status", submission)["jobs"][0]["waiting"] or ""))
+    assert user.json("cancel", submission)["stopped"] == 1
+
+
 def test_a_gated_model_needs_only_the_workers_token(cluster, tmp_path):
     model, commit, token = checkpoint(tmp_path / "gated", nonce="gated"), "c" * 40, "hf_of_the_worker"
 

@@ -156,6 +156,11 @@ def test_baselines_and_alerts(user, webhook):
     assert "secret-path" not in "".join(path.read_text() for path in user.folder.glob("*.err"))
 
 
+def test_only_a_divergence_makes_a_failed_job_a_regression(user):
+    checkpoint(user.folder / "run/step_1", refuses="The tokenizer gives the token 'NaN'.")
+    assert once(user, code=3) == [("step_1", "missing", "its baselines")]
+
+
 def test_two_watchers_judge_each_checkpoint_once_and_bad_ones_wait(user, webhook):
     run = user.folder / "run"
     for step, skill in ((1, 0.5), (5, 0.3), (6, 0.5)):

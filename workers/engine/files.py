@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from evalq.errors import ModelError, describe
+from evalq.errors import ModelError, TooLargeError, describe
 from evalq.workers.engine import memory
 
 _CHECK = "Check its files."
@@ -21,7 +21,7 @@ def _reading(what: str, advice: str) -> Iterator[None]:
         yield
     except Exception as error:  # transformers raises many kinds, and none gets better by trying again
         if memory.ran_out(error):
-            raise ModelError(f"The {what} does not fit in memory. Try --dtype bfloat16, or a larger device.") from error
+            raise TooLargeError(f"The {what} does not fit in memory.") from error
         if "trust_remote_code" in str(error):
             raise ModelError(f"The {what} runs code of its own. If you trust it, add --trust-remote-code.") from error
         raise ModelError(f"The {what} cannot be loaded ({describe(error)}). {advice}") from error

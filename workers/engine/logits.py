@@ -5,16 +5,13 @@ from collections.abc import Sequence
 
 import torch
 
-from evalq.errors import ModelError
+from evalq.errors import DivergedError
 from evalq.workers.engine.decode import Candidates
 
 
 def _check_finite(values: Sequence[float]) -> None:
     if not all(map(math.isfinite, values)):
-        raise ModelError(
-            "The model gives NaN or infinite logits, so it has no score. The checkpoint has diverged, or overflows in "
-            "this dtype: try --dtype float32."
-        )
+        raise DivergedError
 
 
 def _best(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -6,7 +6,7 @@ import random
 import pytest
 import torch
 
-from evalq.errors import ModelError
+from evalq.errors import DivergedError
 from evalq.tasks.requests import Generate, Score, ScoreText
 from evalq.workers.engine.load import engine_for
 from evalq.workers.engine.path import Budget
@@ -156,5 +156,5 @@ def test_memory_follows_the_budget_and_the_scored_positions(share):
 def test_a_diverged_checkpoint_has_no_score(share, request_):
     model = families.model()
     torch.nn.init.constant_(model.model.layers[0].mlp.up_proj.weight, math.nan)
-    with pytest.raises(ModelError, match="NaN"):
+    with pytest.raises(DivergedError, match="NaN"):
         engine_for(model, tiny.tokenizer(), share_prefixes=share).answer([request_], window=32)

@@ -7,7 +7,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from evalq.errors import ModelError
+from evalq.errors import ModelError, TooLargeError
 from evalq.tasks.requests import Generated
 from evalq.workers.engine.estimate import estimator
 from evalq.workers.engine.load import load, usable_device
@@ -78,6 +78,16 @@ def test_a_cut_off_file_is_explained(tmp_path):
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(ModelError, match=r"model cannot be loaded.*Check its files"):
         _load(tmp_path)
+
+
+def test_a_model_that_does_not_fit_is_told_from_a_broken_one(tmp_path, monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    folder = _saved(tmp_path, families.model())
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", full)
+    with pytest.raises(TooLargeError):
+        _load(folder)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
