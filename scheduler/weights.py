@@ -42,11 +42,22 @@ def read_json(path: Path) -> dict[str, Any]:
         value = json.loads(path.read_text(encoding="utf-8"))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    except (ValueError, RecursionError):
-        value = None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} {_flaw(error)}") from None
     if not isinstance(value, dict):
-        raise InputError(f"{path} is not a whole JSON object in UTF-8. Save the checkpoint again.")
+        raise InputError(f"{path} is not a JSON object. Save the checkpoint again.")
     return value
+
+
+def _flaw(error: Exception) -> str:
+    """transformers reads these files itself, so a form that it refuses is refused here too."""
+    if isinstance(error, UnicodeError):
+        return "is not in UTF-8, which transformers needs. Save it as UTF-8."
+    if not isinstance(error, json.JSONDecodeError):
+        return "is nested too deeply, or holds too long a number. Save the checkpoint again."
+    if error.doc.startswith("\ufeff"):
+        return "starts with a byte-order mark, which transformers refuses. Save it as UTF-8 without one."
+    return f"is not a whole JSON object (line {error.lineno}: {error.msg}). Mend it, or save the checkpoint again."
 
 
 def model_files(origin: str, names: Collection[str], read: ReadJson) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from evalq.api.submitting import Submitter
+from evalq.errors import InputError
 from evalq.scheduler.ledger import progress
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.locations import Files
@@ -27,6 +28,10 @@ class Planned:
 
 
 def _without_weights(files: Files) -> str:
+    if not files.names:
+        raise InputError(
+            f"--dry-run counts with the tokenizer of {files.origin}, which the hub withholds. Set HF_TOKEN."
+        )
     return download(replace(files, names=tuple(n for n in files.names if not n.endswith((".safetensors", ".bin")))))
 
 

@@ -64,7 +64,8 @@ def submit(
         say(f"submission {submission.id}: {len(status.jobs)} jobs, {sum(job.reused for job in status.jobs)} reused")
         if detach:
             start_workers(settings, submitter.devices)  # also with nothing to compute, there may be runs to publish
-            say(f"`evalq status {submission.id} --wait` follows it")
+            if not all(job.state.ended for job in status.jobs):
+                say(f"`evalq status {submission.id} --wait` follows it")
         else:
             status = wait_for(submission, cluster=not settings.embedded)
     except KeyboardInterrupt:

@@ -212,6 +212,7 @@ def test_a_gated_model_needs_only_the_workers_token(cluster, tmp_path):
         )
         command = ("submit", "--model", "org/gated", "--task", "lambada", "--k", 0, "--limit", 5, "--queue", "gated")
         assert "set HF_TOKEN. Or give --dtype" in user.run(*command, code=2, **own)[1]
+        assert "the hub withholds" in user.run(*command, "--dtype", "float32", "--dry-run", code=2, **own)[1]
         worker = user.start("worker", "--queue", "gated", HF_TOKEN=token, **own)
         assert user.json(*command, "--dtype", "float32", **own)["jobs"][0]["n"] == 5
         worker.terminate()
