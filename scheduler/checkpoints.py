@@ -63,16 +63,27 @@ class Holder:
         self._lock = threading.Lock()
         self._looked: dict[Path, tuple[str, float, str | None]] = {}
         """By folder: the signature of all its files, when that was first seen, and its problem."""
+        self._passed: dict[Path, int] = {}
+        """By folder that was found to be known: its modification time then."""
 
-    def scan(self, known: Collection[tuple[str, str]]) -> list[Checkpoint]:
-        """Hold and give, in step order, the checkpoints whose name and signature are not `known`."""
+    def scan(self, known: Collection[tuple[str, str]], *, quick: bool = False) -> list[Checkpoint]:
+        """Hold and give, in step order, the checkpoints whose name and signature are not `known`.
+
+        A `quick` scan spares a file server the files of known checkpoints, so it misses one that is written in place.
+        """
         with self._lock:
             found: dict[tuple[str, str], Checkpoint] = {}
             for path, step in sorted(self._folders().items(), key=lambda pair: -pair[1]):
                 backlog = self._latest and any(each.problem is None for each in found.values())
                 with suppress(OSError):  # rotation may take it at any moment
+                    modified = path.stat().st_mtime_ns
+                    if quick and self._passed.get(path) == modified:
+                        continue
+                    self._passed.pop(path, None)
                     if checkpoint := self._look(path, step, known, keep=not backlog):
                         found[checkpoint.name, checkpoint.signature] = checkpoint
+                    else:
+                        self._passed[path] = modified
             whole = {each.name for each in found.values() if each.problem is None}
             for name, signature in self.held():
                 if (name, signature) in known or (name, signature) in found:

@@ -79,7 +79,7 @@ class Watch:
         def keep_holding() -> None:
             while not done.wait(_HOLD_SECONDS):
                 with suppress(OSError):
-                    self._holder.scan(self._known)
+                    self._holder.scan(self._known, quick=True)
 
         if polling:
             threading.Thread(target=keep_holding, daemon=True).start()

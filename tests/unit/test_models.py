@@ -6,6 +6,7 @@ import json
 import os
 import shutil
 import time
+from pathlib import Path
 
 import pytest
 
@@ -125,6 +126,21 @@ def test_checkpoints_come_once_each_in_step_order(tmp_path):
     found = holder(tmp_path).scan(())
     assert [(each.step, each.problem) for each in found] == [(500, None), (1000, None), (2000, None)]
     assert holder(tmp_path).scan({(each.name, each.signature) for each in found}) == []
+
+
+def test_a_quick_scan_opens_only_folders_that_have_changed(tmp_path, monkeypatch):
+    old, replaced = (checkpoint(tmp_path / "run" / name) for name in ("step_1", "step_2"))
+    watching, opened, listing = holder(tmp_path), [], Path.iterdir
+    known = {(each.name, each.signature) for each in watching.scan(())}
+    watching.scan(known)
+    time.sleep(0.05)  # a tick of the file system's clock
+    shutil.rmtree(replaced)
+    checkpoint(replaced, nonce=1)
+    monkeypatch.setattr(Path, "iterdir", lambda path: opened.append(path) or listing(path))
+    assert [each.name for each in watching.scan(known, quick=True)] == ["step_2"]
+    assert old not in opened
+    (old / "model.safetensors").write_bytes((replaced / "model.safetensors").read_bytes())
+    assert [each.name for each in watching.scan(known)] == ["step_1", "step_2"]
 
 
 @pytest.mark.parametrize("copy", [False, True])
