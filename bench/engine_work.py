@@ -8,12 +8,12 @@ from statistics import median_high
 
 from bench.engine_peers import WINDOW
 from evalq.tasks.benchmark import Options
-from evalq.tasks.catalogue import benchmark_named
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.evaluation import evaluate
 from evalq.tasks.packing import unpack
 from evalq.tasks.protocols import PROTOCOLS
 from evalq.tasks.requests import Generate, Request, Response, Score, ScoreText
+from evalq.tasks.selection import benchmark_named
 from evalq.workers.engine import files
 from evalq.workers.engine.estimate import Estimator
 

@@ -13,8 +13,8 @@ import redis
 from bench import costless
 from bench.servers import Servers, until
 from bench.user import User
-from evalq.scheduler.ledger import progress
 from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.ledger.overview import Overview, overview
 
 LEASE_SECONDS = 5
 
@@ -25,9 +25,9 @@ class Cluster:
     user: User
     rng: random.Random
 
-    def overview(self) -> progress.Overview:
+    def overview(self) -> Overview:
         with Ledger(self.servers.environment["EVALQ_DATABASE_URL"]) as ledger:
-            return progress.overview(ledger)
+            return overview(ledger)
 
     def a_worker(self) -> psutil.Process:
         """One that holds a shard, if any does."""

@@ -16,8 +16,9 @@ from bench import costless, synthetic
 from bench.servers import Servers, until
 from evalq.api.submission import Submission
 from evalq.scheduler import models
-from evalq.scheduler.ledger import leases, progress, schema
+from evalq.scheduler.ledger import leases, schema
 from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.ledger.overview import overview
 from evalq.settings import Settings
 from evalq.workers.devices import Device
 from evalq.workers.supervisor import Supervisor
@@ -29,7 +30,7 @@ def _workers(settings: Settings, ledger: Ledger, count: int) -> Iterator[None]:
     thread = threading.Thread(target=Supervisor(settings).run, args=(devices, stop))
     thread.start()
     try:
-        until(lambda: len(progress.overview(ledger).workers) == count, 300)
+        until(lambda: len(overview(ledger).workers) == count, 300)
         time.sleep(count / 4)  # their models' processes are still importing
         yield
     finally:
@@ -107,7 +108,7 @@ def history(settings: Settings, ledger: Ledger) -> None:
 
     def status() -> None:
         Submission(submission, settings).status()
-        progress.overview(ledger)
+        overview(ledger)
 
     for stored in (1000, 100_000):
         if stored > 1000:
@@ -117,7 +118,7 @@ def history(settings: Settings, ledger: Ledger) -> None:
 
 def memory(settings: Settings, ledger: Ledger) -> None:
     with _workers(settings, ledger, 1):
-        worker = psutil.Process(progress.overview(ledger).workers[0].pid)
+        worker = psutil.Process(overview(ledger).workers[0].pid)
         for count in range(1, 22):
             synthetic.submit(ledger, _model(settings, f"model{count}"), synthetic.cells(1, tuple(range(10)), 256))
             _drained(ledger)

@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from evalq.tasks.benchmark import Frozen, Options
-from evalq.tasks.catalogue import benchmark_named
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.evaluation import evaluate
 from evalq.tasks.packing import unpack
 from evalq.tasks.protocols import PROTOCOLS
 from evalq.tasks.records import Record
 from evalq.tasks.requests import Model
+from evalq.tasks.selection import benchmark_named
 from evalq.workers.engine.load import engine_for
 
 SHARED = PROTOCOLS["fast"]

@@ -18,8 +18,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from evalq.tasks.benchmark import Options
-from evalq.tasks.catalogue import benchmark_named
 from evalq.tasks.data.sources import Sources
+from evalq.tasks.selection import benchmark_named
 
 
 def made_up_table(rows: int) -> pa.Table:

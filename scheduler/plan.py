@@ -8,11 +8,12 @@ from evalq.errors import InputError, UnavailableError
 from evalq.results.scores import Conditions, Run
 from evalq.scheduler.jobs import VERSION, Job, JobSpec
 from evalq.scheduler.models import Model
-from evalq.tasks import catalogue
 from evalq.tasks.benchmark import Frozen, Options
+from evalq.tasks.catalogue import BENCHMARKS, Work
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import FormOnlyError
 from evalq.tasks.protocols import protocol_named
+from evalq.tasks.selection import benchmark_named, select
 
 _MIN_WINDOW = 8
 
@@ -24,7 +25,7 @@ class Selection:
     ks: tuple[int, ...] | None = None
     conditions: Conditions = field(default_factory=Conditions)
 
-    def work(self) -> list[catalogue.Work]:
+    def work(self) -> list[Work]:
         conditions = self.conditions
         protocol_named(conditions.protocol)
         if conditions.limit is not None and conditions.limit < 1:
@@ -33,7 +34,7 @@ class Selection:
             raise InputError(f"--max-length is a number of tokens, {_MIN_WINDOW} or more.")
         if conditions.terminator == "":
             raise InputError("--terminator cannot be empty. Leave it out to use the usual one.")
-        return catalogue.select(self.suites, self.tasks, self.ks)
+        return select(self.suites, self.tasks, self.ks)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def options_for(conditions: Conditions) -> Options:
     return replace(Options(**vars(conditions)), protocol=protocol_named(conditions.protocol))
 
 
-def unavailable(work: catalogue.Work, error: UnavailableError) -> Unavailable:
+def unavailable(work: Work, error: UnavailableError) -> Unavailable:
     return Unavailable(work.benchmark.name, str(error), isinstance(error, FormOnlyError) and not work.named)
 
 
@@ -75,12 +76,12 @@ def freeze(selection: Selection, sources: Sources) -> tuple[list[Cell], list[Una
     return cells, missing
 
 
-def _selector(work: catalogue.Work, selection: Selection) -> tuple[str, ...]:
+def _selector(work: Work, selection: Selection) -> tuple[str, ...]:
     name = work.benchmark.name
-    if name in catalogue.BENCHMARKS:
+    if name in BENCHMARKS:
         return "--task", name
     if work.named:
-        return "--task", _from_anywhere(next(t for t in selection.tasks if catalogue.benchmark_named(t).name == name))
+        return "--task", _from_anywhere(next(t for t in selection.tasks if benchmark_named(t).name == name))
     return tuple(word for suite in selection.suites for word in ("--suite", _from_anywhere(suite)))
 
 

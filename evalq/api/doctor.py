@@ -10,8 +10,8 @@ from typing import Literal
 from evalq.api.home import ledger_of, sources_of
 from evalq.errors import EvalqError, UnavailableError, describe, redact
 from evalq.scheduler import broker
-from evalq.scheduler.ledger import progress
 from evalq.scheduler.ledger.database import on_network
+from evalq.scheduler.ledger.overview import overview
 from evalq.scheduler.publisher import try_writing
 from evalq.settings import Settings
 from evalq.tasks.catalogue import GPT3, TABULAR
@@ -32,7 +32,7 @@ def _ledger(settings: Settings) -> tuple[State, str]:
     with ledger_of(settings) as ledger:
         with ledger.write():
             pass
-        alive = sum(worker.alive for worker in progress.overview(ledger).workers)
+        alive = sum(worker.alive for worker in overview(ledger).workers)
         where = redact(settings.ledger_url)
         if ledger.file and not settings.embedded:
             return "warning", f"{where} serves this machine only. Set EVALQ_DATABASE_URL to the cluster's PostgreSQL."

@@ -19,9 +19,10 @@ from evalq.scheduler.jobs import State
 from evalq.scheduler.ledger import records
 from evalq.scheduler.ledger.database import Ledger
 from evalq.settings import Settings
-from evalq.tasks import catalogue
+from evalq.tasks.catalogue import Work
 from evalq.tasks.protocols import protocol_named
 from evalq.tasks.records import Instance
+from evalq.tasks.selection import select
 
 if TYPE_CHECKING:
     import pandas
@@ -48,9 +49,9 @@ class _Filter:
         protocol_named(self.given.get("protocol") or "fast")
 
     @cached_property
-    def _suites(self) -> dict[str, catalogue.Work]:
+    def _suites(self) -> dict[str, Work]:
         suites = listed(self.given.get("suite", ()))
-        return {work.benchmark.name: work for work in catalogue.select(suites, (), None)} if suites else {}
+        return {work.benchmark.name: work for work in select(suites, (), None)} if suites else {}
 
     def selects(self, result: Result) -> bool:
         run, ks, tasks = result.run, listed_ks(self.given.get("k")), listed(self.given.get("task", ()))

@@ -10,7 +10,7 @@ from evalq.api.submitting import check_queue
 from evalq.results.server import served
 from evalq.results.tracking import create_store
 from evalq.scheduler import processes
-from evalq.scheduler.ledger import publications, records
+from evalq.scheduler.ledger import pruning, publications, records
 from evalq.settings import Settings
 from evalq.workers import devices
 from evalq.workers.supervisor import Supervisor
@@ -59,7 +59,7 @@ def prune(seconds: float, *, dry_run: bool, say: Say) -> tuple[int, int]:
     """Gives the number of jobs pruned, and the bytes freed in the ledger. MLflow's copies go too."""
     settings = Settings.load()
     with ledger_of(settings) as ledger, Attendant(settings, ledger, ()) as attendant:
-        pruned = records.prune(ledger, seconds, dry_run=dry_run)
+        pruned = pruning.prune(ledger, seconds, dry_run=dry_run)
         if not dry_run and (error := attendant.publish(None)):
             say(f"MLflow keeps its copies for now ({error})")
     return pruned

@@ -11,6 +11,7 @@ from evalq.results.scores import Conditions, Cost, Result
 from evalq.scheduler.jobs import State
 from evalq.scheduler.ledger import progress, publications, submissions
 from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.ledger.overview import Overview, overview
 from evalq.scheduler.ledger.progress import Entry
 from evalq.scheduler.plan import Unavailable
 from evalq.settings import Settings
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from evalq.results.report import Report
 
+NOTHING_YET = "Nothing has been submitted yet. Start with `evalq submit`."
 _OUTAGE_SECONDS = 300
 
 
@@ -128,12 +130,9 @@ class Submission:
     @classmethod
     def find(cls, given: str | None = None) -> "Submission":
         """By the start of its id, or the latest."""
-        settings = Settings.load()
-        with ledger_of(settings) as ledger:
-            found = submissions.find(ledger, given)
-        if found is None:
-            raise InputError("Nothing has been submitted yet. Start with `evalq submit`.")
-        return cls(found, settings)
+        if (found := look_up(Settings.load(), given)) is None:
+            raise InputError(NOTHING_YET)
+        return found
 
     def status(self) -> Status:
         with ledger_of(self._settings) as ledger:
@@ -190,6 +189,18 @@ class Submission:
             counts = submissions.cancel(ledger, self.id)
             Attendant(self._settings, ledger, self._devices or ()).see_workers_out()
         return counts
+
+
+def look_up(settings: Settings, given: str | None) -> Submission | None:
+    """None if no id is given and nothing has been submitted."""
+    with ledger_of(settings) as ledger:
+        found = submissions.find(ledger, given)
+    return Submission(found, settings) if found else None
+
+
+def overview_of(settings: Settings) -> Overview:
+    with ledger_of(settings) as ledger:
+        return overview(ledger)
 
 
 def status(submission: str | None = None) -> Status:

@@ -13,7 +13,7 @@ from evalq.cli.console import say, show
 
 if TYPE_CHECKING:
     from evalq.api.submission import JobStatus, Status, Submission
-    from evalq.scheduler.ledger.progress import Overview
+    from evalq.scheduler.ledger.overview import Overview
     from evalq.settings import Settings
 
 
@@ -93,17 +93,13 @@ def status(
     json: o.Json = False,
 ) -> None:
     """Show the queues, the workers and a submission's jobs."""
-    from evalq.api.home import ledger_of
-    from evalq.api.submission import Submission
-    from evalq.scheduler.ledger import progress, submissions
+    from evalq.api.submission import NOTHING_YET, look_up, overview_of
     from evalq.settings import Settings
 
     settings = Settings.load()
-    with ledger_of(settings) as ledger:
-        found = submissions.find(ledger, submission)
-        own = Submission(found, settings) if found else None
-        state = own and (wait_for(own, cluster=not settings.embedded) if wait else own.status())
-        overview = progress.overview(ledger)
+    own = look_up(settings, submission)
+    state = own and (wait_for(own, cluster=not settings.embedded) if wait else own.status())
+    overview = overview_of(settings)
     if not json and submission is None:
         _show_overview(overview)
     if state:
@@ -111,7 +107,7 @@ def status(
     elif json:
         console.show_json({"submission": None, "jobs": [], "unavailable": [], **asdict(overview)})
     else:
-        show("Nothing has been submitted yet. Start with `evalq submit`.")
+        show(NOTHING_YET)
 
 
 def cancel(submission: Annotated[str, Argument(help="Its id, or the start of it.")], json: o.Json = False) -> None:

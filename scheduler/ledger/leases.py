@@ -21,6 +21,7 @@ MAX_CRASHES = 3
 """Of the model's process, on one shard."""
 MAX_ATTEMPTS = 10
 """Claims of one shard that ended in silence. Machines get pre-empted, so this is the more patient limit."""
+LEASED = shards.c.until > NOW
 _DECLINE_SECONDS = 60
 _LOCATION = TypeAdapter(Location)
 
@@ -166,5 +167,5 @@ def give_up(ledger: Ledger, key: str, error: str) -> None:
     """Fail a job that no worker is running."""
     with ledger.write() as db:
         keys = lock_queued(db, jobs.c.key == key)
-        if db.scalar(sa.select(shards.c.id).where(shards.c.job == key, shards.c.until > NOW).limit(1)) is None:
+        if db.scalar(sa.select(shards.c.id).where(shards.c.job == key, LEASED).limit(1)) is None:
             end(db, keys, State.FAILED, error=error)

@@ -1,22 +1,18 @@
-"""How far submissions and workers are. No query here grows with the number of finished jobs."""
+"""How far a submission's jobs are. No query here grows with the number of finished jobs."""
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 
 from evalq.results.scores import Run, Summary
 from evalq.scheduler.jobs import State
-from evalq.scheduler.ledger.database import NOW, Ledger, clock
+from evalq.scheduler.ledger.database import NOW, Ledger
+from evalq.scheduler.ledger.leases import LEASED
 from evalq.scheduler.ledger.records import RUN, SUMMARY
 from evalq.scheduler.ledger.schema import declines, entries, jobs, records, runs, shards, submissions, workers
 from evalq.scheduler.ledger.workers import PROFILE, Profile
 from evalq.scheduler.plan import Unavailable
-
-THROUGHPUT_SECONDS = 300
-_LISTED = 10
-_LEASED = shards.c.until > NOW
 
 
 @dataclass(frozen=True)
@@ -25,7 +21,6 @@ class Entry:
 
     id: str
     board: str
-    summary_id: str
     run: Run
     state: State
     reused: bool
@@ -49,26 +44,14 @@ def _hindrance(worker: Profile, shard: sa.Row[*tuple[object, ...]], declined: di
 
 def entries_of(ledger: Ledger, submission: str, *, scores: bool = True) -> list[Entry]:
     own = entries.c.submission == submission
-    columns = [
-        runs.c.id,
-        runs.c.board,
-        runs.c.summary.label("summary_id"),
-        runs.c.run,
-        entries.c.reused,
-        entries.c.withdrawn,
-    ]
-    columns += [
-        jobs.c.key,
-        jobs.c.state,
-        jobs.c.work,
-        jobs.c.error,
-        jobs.c.summary if scores else sa.null().label("summary"),
-    ]
-    listing = sa.select(*columns).select_from(entries.join(runs).join(jobs, jobs.c.key == entries.c.job)).where(own)
+    columns = [runs.c.id, runs.c.board, runs.c.run, entries.c.reused, entries.c.withdrawn, jobs.c.key, jobs.c.state]
+    summary = jobs.c.summary if scores else sa.null().label("summary")
+    listing = sa.select(*columns, jobs.c.work, jobs.c.error, summary).where(own)
+    listing = listing.select_from(entries.join(runs).join(jobs, jobs.c.key == entries.c.job))
     kinds = (shards.c.job, shards.c.queue, shards.c.version, shards.c.remote_code, shards.c.loadable)
     sums = (
         sa.func.sum(shards.c.work * (1 - shards.c.progress)).label("left"),
-        sa.func.count().filter(_LEASED).label("leased"),
+        sa.func.count().filter(LEASED).label("leased"),
     )
     with ledger.read() as db:
         rows = db.execute(listing.order_by(entries.c.position)).all()
@@ -95,23 +78,19 @@ def entries_of(ledger: Ledger, submission: str, *, scores: bool = True) -> list[
             elif all(cause for _, cause in causes):
                 waiting = "; ".join(dict.fromkeys(f"the worker on {host} {cause}" for host, cause in causes))
                 unseen = any((worker.id, shard.loadable) in declined for worker in listening)
-        summary = SUMMARY.validate_python(row.summary) if row.summary else None
-        left = float(shard.left) if shard else 0
-        run = RUN.validate_python(row.run)
         found.append(
             Entry(
-                row.id,
-                row.board,
-                row.summary_id,
-                run,
-                state,
-                row.reused,
-                row.work,
-                left,
-                summary,
-                row.error,
-                waiting,
-                unseen,
+                id=row.id,
+                board=row.board,
+                run=RUN.validate_python(row.run),
+                state=state,
+                reused=row.reused,
+                work=row.work,
+                work_left=float(shard.left) if shard else 0,
+                summary=SUMMARY.validate_python(row.summary) if row.summary else None,
+                error=row.error,
+                waiting=waiting,
+                unseen=unseen,
             )
         )
     return found
@@ -129,74 +108,3 @@ def finished(ledger: Ledger, keys: Collection[str]) -> set[tuple[str, int | None
         done = db.scalars(sa.select(jobs.c.key).where(jobs.c.key.in_(keys), jobs.c.state == State.DONE)).all()
         parts = db.execute(sa.select(records.c.job, records.c.number).where(records.c.job.in_(keys))).all()
     return {*((key, None) for key in done), *((key, number) for key, number in parts)}
-
-
-@dataclass(frozen=True)
-class Queue:
-    name: str
-    jobs: int
-    shards: int
-    running: int
-
-
-@dataclass(frozen=True)
-class Worker:
-    id: str
-    host: str
-    pid: int
-    device: str
-    queues: Sequence[str]
-    model: str | None
-    shard: str | None
-    seen_seconds_ago: float
-    alive: bool
-
-
-@dataclass(frozen=True)
-class Overview:
-    queues: list[Queue]
-    workers: list[Worker]
-    instances_per_second: float
-    failures: list[dict[str, object]]
-    open_submissions: dict[str, int]
-    """The number of jobs that each still waits for."""
-
-
-def overview(ledger: Ledger) -> Overview:
-    counts = sa.select(
-        shards.c.queue, sa.func.count(shards.c.job.distinct()), sa.func.count(), sa.func.count().filter(_LEASED)
-    )
-    waiting = sa.select(entries.c.submission, sa.func.count()).where(
-        entries.c.job.in_(sa.select(shards.c.job)), entries.c.wanted
-    )
-    failed = sa.select(jobs.c.key, jobs.c.error).where(jobs.c.state == State.FAILED).order_by(jobs.c.finished.desc())
-    with ledger.read() as db:
-        now = clock(db)
-        queues = [Queue(*row) for row in db.execute(counts.group_by(shards.c.queue).order_by(shards.c.queue))]
-        held = db.execute(
-            sa.select(shards.c.worker, shards.c.job, shards.c.label).where(shards.c.worker.is_not(None))
-        ).all()
-        failures = db.execute(failed.limit(_LISTED)).all()
-        names = sa.select(runs.c.job, runs.c.model, runs.c.benchmark, runs.c.k).order_by(runs.c.submitted)
-        named = {
-            row.job: row
-            for row in db.execute(names.where(runs.c.job.in_([*(h.job for h in held), *(f.key for f in failures)])))
-        }
-        rows = db.execute(sa.select(workers).order_by(workers.c.id)).all()
-        prints = {row.model for row in rows if row.model}
-        models = {p: db.scalar(sa.select(runs.c.model).where(runs.c.fingerprint == p).limit(1)) for p in prints}
-        recent = db.scalar(sa.select(sa.func.sum(records.c.n)).where(records.c.finished > now - THROUGHPUT_SECONDS))
-        open_submissions = dict(db.execute(waiting.group_by(entries.c.submission)).all())
-
-    doing: dict[str, str | None] = defaultdict(lambda: None)
-    doing |= {each.worker: f"{named[each.job].benchmark} k={named[each.job].k}, {each.label}" for each in held}
-    listed = []
-    for row in rows:
-        own = PROFILE.validate_python(row.profile)
-        state = models.get(row.model), doing[own.id], now - row.seen, row.until > now
-        listed.append(Worker(own.id, own.host, own.pid, own.device, own.queues, *state))
-    causes = [
-        {"key": key, "model": named[key].model, "benchmark": named[key].benchmark, "k": named[key].k, "error": error}
-        for key, error in failures
-    ]
-    return Overview(queues, listed, (recent or 0) / THROUGHPUT_SECONDS, causes, open_submissions)

@@ -1,4 +1,4 @@
-"""Reading results back, and pruning their text."""
+"""Reading results back, with the contamination checks that speak of them."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -15,19 +15,19 @@ from evalq.results.sample import Sample
 from evalq.results.scores import Clean, Result, Run, Summary
 from evalq.scheduler.jobs import State
 from evalq.scheduler.ledger import publications
-from evalq.scheduler.ledger.database import NOW, Ledger, clock, replace_rows
-from evalq.scheduler.ledger.schema import blobs, jobs, overlaps, records, runs, shards
+from evalq.scheduler.ledger.database import Ledger, clock, replace_rows
+from evalq.scheduler.ledger.schema import jobs, overlaps, records, runs
 from evalq.tasks.packing import unpack
 from evalq.tasks.records import Instance
 
 RUN, SUMMARY = TypeAdapter(Run), TypeAdapter(Summary)
-_DONE = jobs.c.state == State.DONE
+DONE = jobs.c.state == State.DONE
 
 
 def _results(ledger: Ledger, condition: sa.ColumnElement[bool]) -> dict[str, Result]:
     columns = sa.select(runs.c.id, runs.c.run, jobs.c.summary, jobs.c.finished, jobs.c.pruned).join_from(runs, jobs)
     with ledger.read() as db:
-        rows = db.execute(columns.where(condition, _DONE).order_by(runs.c.submitted, runs.c.id)).all()
+        rows = db.execute(columns.where(condition, DONE).order_by(runs.c.submitted, runs.c.id)).all()
     return {
         name: Result(RUN.validate_python(run), SUMMARY.validate_python(summary), finished, pruned)
         for name, run, summary, finished, pruned in rows
@@ -49,14 +49,14 @@ def board_cells(ledger: Ledger, board: str) -> list[tuple[Result, int, bool]]:
     """For each benchmark and k: one of its results, how many there are, and whether any has a training step."""
     counts = sa.select(sa.func.min(runs.c.id), sa.func.count(), sa.func.count(runs.c.series)).join_from(runs, jobs)
     with ledger.read() as db:
-        rows = db.execute(counts.where(runs.c.board == board, _DONE).group_by(runs.c.benchmark, runs.c.k)).all()
+        rows = db.execute(counts.where(runs.c.board == board, DONE).group_by(runs.c.benchmark, runs.c.k)).all()
     found = results_in(ledger, "id", [run for run, _, _ in rows])
     return [(found[run], count, steps > 0) for run, count, steps in rows if run in found]
 
 
 def model_names(ledger: Ledger) -> list[str]:
     """Those that have a result, the earliest first."""
-    query = sa.select(runs.c.model).join_from(runs, jobs).where(_DONE).group_by(runs.c.model)
+    query = sa.select(runs.c.model).join_from(runs, jobs).where(DONE).group_by(runs.c.model)
     with ledger.read() as db:
         return list(db.scalars(query.order_by(sa.func.min(runs.c.submitted), runs.c.model)))
 
@@ -135,37 +135,3 @@ def with_clean(ledger: Ledger, result: Result) -> Result:
 
     dirty, score = clean_score(result.summary.metric, sample(ledger, result.run.key), check.matches)
     return replace(result, clean=Clean(check.corpus, dirty, score, check.complete, check.checked))
-
-
-def prune(ledger: Ledger, seconds: float, *, dry_run: bool = False) -> tuple[int, int]:
-    """Drop the text of jobs that ended over `seconds` ago. Gives their number and the bytes freed."""
-    with ledger.read() as db:
-        keys = db.scalars(sa.select(jobs.c.key).where(_DONE, ~jobs.c.pruned, jobs.c.finished <= NOW - seconds)).all()
-    freed = 0
-    for key in keys:
-        with ledger.write() as db:
-            if db.scalar(sa.select(jobs.c.key).where(jobs.c.key == key, _DONE).with_for_update(key_share=True)):
-                freed += _prune_job(db, key, dry_run)
-    # Only an open shard needs its frozen rows. A later submission brings them again.
-    unused = sa.select(blobs.c.hash).where(blobs.c.hash.not_in(sa.select(shards.c.blob)))
-    with ledger.write() as db:
-        size = sa.select(sa.func.sum(sa.func.length(blobs.c.data))).where(blobs.c.hash.in_(unused.correlate(None)))
-        freed += db.scalar(size) or 0
-        if not dry_run:
-            db.execute(blobs.delete().where(blobs.c.hash.in_(unused.correlate(None).with_for_update(skip_locked=True))))
-    if not dry_run:
-        ledger.compact()
-    return len(keys), freed
-
-
-def _prune_job(db: sa.Connection, key: str, dry_run: bool) -> int:
-    freed = 0
-    for number, text in db.execute(sa.select(records.c.number, records.c.text).where(records.c.job == key)).all():
-        slim = storage.without_text(text)
-        freed += len(text) - len(slim)
-        if not dry_run:
-            db.execute(records.update().where(records.c.job == key, records.c.number == number).values(text=slim))
-    if not dry_run:
-        db.execute(jobs.update().where(jobs.c.key == key).values(pruned=True))
-        publications.request_again(db, runs.c.job == key)
-    return freed

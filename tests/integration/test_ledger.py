@@ -14,6 +14,8 @@ from bench.synthetic import WORKER, answered, cells, evaluated, model, submit, w
 from evalq.errors import InputError, ServiceError
 from evalq.scheduler.ledger import database, leases, progress, publications, records, schema, submissions, workers
 from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.ledger.overview import overview
+from evalq.scheduler.ledger.pruning import prune
 from evalq.scheduler.processes import vantage
 
 OTHER = replace(WORKER, id="two", host="other")
@@ -157,7 +159,7 @@ def test_a_shard_that_keeps_crashing_fails_its_job_alone(ledger):
     assert work_off(ledger) == 2
     failed, done = progress.entries_of(ledger, submission)
     assert (failed.error, done.state) == ("Shard 1 (instances 3 to 4) failed 3 times: killed", "done")
-    assert progress.overview(ledger).failures[0]["error"] == failed.error
+    assert overview(ledger).failures[0]["error"] == failed.error
 
     again, _ = submit(ledger, model("a"), cells(2, (0, 1)))
     assert submissions.cancel(ledger, again) == (1, 0)  # the first submission does not keep it alive
@@ -198,9 +200,7 @@ def test_only_its_own_host_knows_that_a_worker_is_dead(ledger):
         workers.beat(ledger, worker, None, 60)
         leases.claim(ledger, worker, 60)
     workers.bury_dead(ledger)
-    assert [(each.id, each.shard) for each in progress.overview(ledger).workers] == [
-        ("two", "lambada k=0, instances 3 to 4")
-    ]
+    assert [(each.id, each.shard) for each in overview(ledger).workers] == [("two", "lambada k=0, instances 3 to 4")]
     assert work_off(ledger) == 1
 
 
@@ -237,8 +237,8 @@ def test_pruning_keeps_scores_and_open_work(ledger):
     work_off(ledger)
     submit(ledger, model("b"), cells(2))
     before = records.sample(ledger, job.spec.key)
-    assert records.prune(ledger, 3600)[0] == 0
-    assert records.prune(ledger, 0, dry_run=True)[0] == records.prune(ledger, 0)[0] == 1
+    assert prune(ledger, 3600)[0] == 0
+    assert prune(ledger, 0, dry_run=True)[0] == prune(ledger, 0)[0] == 1
     assert {(each.prompt, each.output) for each in records.instances(ledger, job.spec.key)} == {("", None)}
     assert (records.sample(ledger, job.spec.key).columns["logprob"] == before.columns["logprob"]).all()
     assert work_off(ledger) == 2

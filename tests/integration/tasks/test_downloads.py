@@ -16,10 +16,11 @@ from huggingface_hub import constants, file_download
 from huggingface_hub.utils import _http
 
 from evalq.errors import InputError, UnavailableError
-from evalq.tasks.catalogue import BENCHMARKS, SUITES, benchmark_named
+from evalq.tasks.catalogue import BENCHMARKS, SUITES
 from evalq.tasks.data import web
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import FormOnlyError
+from evalq.tasks.selection import benchmark_named
 from tests.integration.tasks import example_rows
 from tests.integration.tasks.stand_in import Reply, serving
 from tests.needs import ROOT, shared

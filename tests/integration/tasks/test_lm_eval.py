@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from evalq.tasks.catalogue import benchmark_named
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.requests import Generate, Score
+from evalq.tasks.selection import benchmark_named
 from tests import tiny
 from tests.integration.tasks import example_rows
 from tests.needs import ROOT, shared

@@ -8,10 +8,11 @@ from xml.sax.saxutils import escape
 import pytest
 
 from evalq.errors import UnavailableError
-from evalq.tasks.catalogue import BENCHMARKS, benchmark_named
+from evalq.tasks.catalogue import BENCHMARKS
 from evalq.tasks.data.files import read_table
 from evalq.tasks.data.openml import openml_tasks
 from evalq.tasks.data.sources import Sources
+from evalq.tasks.selection import benchmark_named
 from tests.integration.tasks.stand_in import Reply, serving
 from tests.needs import shared
 from tests.unit.tasks.scripted import freeze, records

@@ -8,11 +8,12 @@ import pyarrow.parquet
 import pytest
 
 from evalq.errors import InputError
-from evalq.tasks.catalogue import BENCHMARKS, select
+from evalq.tasks.catalogue import BENCHMARKS
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.own.rows import MAX_DATA_BYTES
 from evalq.tasks.packing import digest
 from evalq.tasks.requests import ScoreText
+from evalq.tasks.selection import select
 from evalq.tasks.text import answers
 from tests.needs import ROOT
 from tests.unit.tasks.files import data_folder, questions, task, write_rows
@@ -164,7 +165,7 @@ from pathlib import Path
 resource.setrlimit(resource.RLIMIT_AS, (3 << 29, 3 << 29))
 from evalq.errors import InputError
 from evalq.tasks.benchmark import Options
-from evalq.tasks.catalogue import benchmark_named
+from evalq.tasks.selection import benchmark_named
 from evalq.tasks.data.sources import Sources
 for path in sys.argv[1:]:
     try:

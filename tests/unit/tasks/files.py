@@ -2,8 +2,8 @@
 
 import json
 
-from evalq.tasks.catalogue import benchmark_named
 from evalq.tasks.data.sources import Sources
+from evalq.tasks.selection import benchmark_named
 
 
 def write_rows(path, rows):

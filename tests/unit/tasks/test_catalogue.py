@@ -4,11 +4,12 @@ import sys
 import pytest
 
 from evalq.errors import InputError
-from evalq.tasks.catalogue import BENCHMARKS, SUITES, benchmark_named, select
+from evalq.tasks.catalogue import BENCHMARKS, SUITES
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.evaluation import first_prompt
 from evalq.tasks.packing import digest, unpack
 from evalq.tasks.protocols import PROTOCOLS
+from evalq.tasks.selection import benchmark_named, select
 from evalq.tasks.tables.members import published_score
 from tests.needs import ROOT, shared
 from tests.unit.tasks.scripted import Scripted, freeze, options, records, scores
@@ -122,6 +123,6 @@ def test_smoke_needs_no_data(tmp_path):
 
 
 def test_the_catalogue_imports_nothing_heavy():
-    code = "import sys, evalq.tasks.catalogue, evalq.tasks.metrics, evalq.tasks.packing; print(*sys.modules)"
+    code = "import sys, evalq.tasks.selection, evalq.tasks.metrics, evalq.tasks.packing; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"pyarrow", "pandas", "sacrebleu", "jinja2", "torch"} & set(modules.split())

@@ -3,8 +3,8 @@
 import pytest
 
 from evalq.errors import InputError
-from evalq.tasks.catalogue import select
 from evalq.tasks.data.yaml_file import read_yaml
+from evalq.tasks.selection import select
 from tests.unit.tasks.files import task
 
 QA = 'shape: generation\ndata: rows.jsonl\nprompt: "{{ q }}"\nanswer: "{{ a }}"\n'

@@ -1,0 +1,85 @@
+"""The queues, the workers and the latest failures. No query here grows with the number of finished jobs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from evalq.scheduler.jobs import State
+from evalq.scheduler.ledger.database import Ledger, clock
+from evalq.scheduler.ledger.leases import LEASED
+from evalq.scheduler.ledger.schema import entries, jobs, records, runs, shards, workers
+from evalq.scheduler.ledger.workers import PROFILE
+
+_THROUGHPUT_SECONDS = 300
+_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    jobs: int
+    shards: int
+    running: int
+
+
+@dataclass(frozen=True)
+class Worker:
+    id: str
+    host: str
+    pid: int
+    device: str
+    queues: Sequence[str]
+    model: str | None
+    shard: str | None
+    seen_seconds_ago: float
+    alive: bool
+
+
+@dataclass(frozen=True)
+class Overview:
+    queues: list[Queue]
+    workers: list[Worker]
+    instances_per_second: float
+    failures: list[dict[str, object]]
+    open_submissions: dict[str, int]
+    """The number of jobs that each still waits for."""
+
+
+def overview(ledger: Ledger) -> Overview:
+    counts = sa.select(
+        shards.c.queue, sa.func.count(shards.c.job.distinct()), sa.func.count(), sa.func.count().filter(LEASED)
+    )
+    waiting = sa.select(entries.c.submission, sa.func.count()).where(
+        entries.c.job.in_(sa.select(shards.c.job)), entries.c.wanted
+    )
+    failed = sa.select(jobs.c.key, jobs.c.error).where(jobs.c.state == State.FAILED).order_by(jobs.c.finished.desc())
+    with ledger.read() as db:
+        now = clock(db)
+        queues = [Queue(*row) for row in db.execute(counts.group_by(shards.c.queue).order_by(shards.c.queue))]
+        held = db.execute(
+            sa.select(shards.c.worker, shards.c.job, shards.c.label).where(shards.c.worker.is_not(None))
+        ).all()
+        failures = db.execute(failed.limit(_LISTED)).all()
+        names = sa.select(runs.c.job, runs.c.model, runs.c.benchmark, runs.c.k).order_by(runs.c.submitted)
+        named = {
+            row.job: row
+            for row in db.execute(names.where(runs.c.job.in_([*(h.job for h in held), *(f.key for f in failures)])))
+        }
+        rows = db.execute(sa.select(workers).order_by(workers.c.id)).all()
+        prints = {row.model for row in rows if row.model}
+        models = {p: db.scalar(sa.select(runs.c.model).where(runs.c.fingerprint == p).limit(1)) for p in prints}
+        recent = db.scalar(sa.select(sa.func.sum(records.c.n)).where(records.c.finished > now - _THROUGHPUT_SECONDS))
+        open_submissions = dict(db.execute(waiting.group_by(entries.c.submission)).all())
+
+    doing = {each.worker: f"{named[each.job].benchmark} k={named[each.job].k}, {each.label}" for each in held}
+    listed = []
+    for row in rows:
+        own = PROFILE.validate_python(row.profile)
+        state = models.get(row.model), doing.get(own.id), now - row.seen, row.until > now
+        listed.append(Worker(own.id, own.host, own.pid, own.device, own.queues, *state))
+    causes = [
+        {"key": key, "model": named[key].model, "benchmark": named[key].benchmark, "k": named[key].k, "error": error}
+        for key, error in failures
+    ]
+    return Overview(queues, listed, (recent or 0) / _THROUGHPUT_SECONDS, causes, open_submissions)

@@ -1,0 +1,43 @@
+"""Frees the text of old jobs, and keeps what scores and comparisons need."""
+
+import sqlalchemy as sa
+
+from evalq.results import storage
+from evalq.scheduler.ledger import publications
+from evalq.scheduler.ledger.database import NOW, Ledger
+from evalq.scheduler.ledger.records import DONE
+from evalq.scheduler.ledger.schema import blobs, jobs, records, runs, shards
+
+
+def prune(ledger: Ledger, seconds: float, *, dry_run: bool = False) -> tuple[int, int]:
+    """Drop the text of jobs that ended over `seconds` ago. Gives their number and the bytes freed."""
+    with ledger.read() as db:
+        keys = db.scalars(sa.select(jobs.c.key).where(DONE, ~jobs.c.pruned, jobs.c.finished <= NOW - seconds)).all()
+    freed = 0
+    for key in keys:
+        with ledger.write() as db:
+            if db.scalar(sa.select(jobs.c.key).where(jobs.c.key == key, DONE).with_for_update(key_share=True)):
+                freed += _prune_job(db, key, dry_run)
+    # Only an open shard needs its frozen rows. A later submission brings them again.
+    unused = sa.select(blobs.c.hash).where(blobs.c.hash.not_in(sa.select(shards.c.blob)))
+    with ledger.write() as db:
+        size = sa.select(sa.func.sum(sa.func.length(blobs.c.data))).where(blobs.c.hash.in_(unused.correlate(None)))
+        freed += db.scalar(size) or 0
+        if not dry_run:
+            db.execute(blobs.delete().where(blobs.c.hash.in_(unused.correlate(None).with_for_update(skip_locked=True))))
+    if not dry_run:
+        ledger.compact()
+    return len(keys), freed
+
+
+def _prune_job(db: sa.Connection, key: str, dry_run: bool) -> int:
+    freed = 0
+    for number, text in db.execute(sa.select(records.c.number, records.c.text).where(records.c.job == key)).all():
+        slim = storage.without_text(text)
+        freed += len(text) - len(slim)
+        if not dry_run:
+            db.execute(records.update().where(records.c.job == key, records.c.number == number).values(text=slim))
+    if not dry_run:
+        db.execute(jobs.update().where(jobs.c.key == key).values(pruned=True))
+        publications.request_again(db, runs.c.job == key)
+    return freed

@@ -1,0 +1,115 @@
+"""Reads `--task`, `--suite` and `--k`: which benchmarks are meant, built in or the user's own."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from evalq.errors import InputError, suggest
+from evalq.tasks.benchmark import Benchmark
+from evalq.tasks.catalogue import BENCHMARKS, SUITES, Work, published_tables
+from evalq.tasks.tables.benchmark import TableBenchmark
+from evalq.tasks.tables.members import members
+
+_SUITE_NAMES = ", ".join(SUITES)
+_YAML = re.compile(r"(?i).+\.ya?ml")
+_OWN_TABLE = re.compile(
+    r"(?i)(.+?\.(?:csv|tsv|txt|jsonl|ndjson|arff|parquet|pq|xlsx))(?::(.+?))?(?::(classes|number))?"
+)
+
+
+def _own_table(path: Path, target: str | None, kind: str | None) -> TableBenchmark:
+    from evalq.tasks.tables.prepare import TableFile
+
+    if target is None:
+        raise InputError(f"{path} needs its target column. Write it as {path}:COLUMN.")
+    file = TableFile(path, target, None if kind is None else "number" if kind == "number" else "classes", users=True)
+    name = ":".join(filter(None, [path.name, target, kind]))
+    return TableBenchmark(name, "your own table", lambda sources: {"": file})
+
+
+def _own_task(path: Path) -> Benchmark:
+    from evalq.tasks.own.task import own_task
+
+    benchmark = own_task(path)
+    if benchmark.name in BENCHMARKS:
+        raise InputError(
+            f'{path} would be called {benchmark.name}, as a built-in benchmark is. Give it another "name".'
+        )
+    return benchmark
+
+
+def benchmark_named(task: str) -> Benchmark:
+    if task in BENCHMARKS:
+        return BENCHMARKS[task]
+    if _YAML.fullmatch(task):
+        return _own_task(Path(task).expanduser())
+    if own := _OWN_TABLE.fullmatch(task):
+        return _own_table(Path(own[1]).expanduser(), own[2], own[3] and own[3].lower())
+    if re.fullmatch(r"openml:[0-9]{1,12}", task) or members(task.partition("/")[0]):
+        return published_tables(task, "one table")
+    if task in SUITES:
+        raise InputError(f'"{task}" is a suite. Use --suite {task}.')
+    if Path(task.partition(":")[0]).is_file():
+        raise InputError(f"{task} is not a table that evalq reads. Use CSV, TSV, Parquet, ARFF, xlsx or JSON Lines.")
+    raise InputError(f'There is no benchmark "{task}". {suggest(task, BENCHMARKS, "`evalq tasks` lists them.")}')
+
+
+def _suite_named(suite: str, find: Callable[[str], Benchmark]) -> Sequence[Work]:
+    if suite in SUITES:
+        return SUITES[suite]
+    if _YAML.fullmatch(suite):
+        return _own_suite(Path(suite).expanduser(), find)
+    if suite in BENCHMARKS:
+        raise InputError(f'"{suite}" is a benchmark. Use --task {suite}.')
+    raise InputError(f'There is no suite "{suite}". {suggest(suite, SUITES, f"Choose one of {_SUITE_NAMES}.")}')
+
+
+def _own_suite(path: Path, find: Callable[[str], Benchmark]) -> list[Work]:
+    from evalq.tasks.own.spec import read_suite
+
+    work = []
+    for number, entry in enumerate(read_suite(path), 1):
+        try:
+            if entry.task in SUITES:
+                raise InputError(f'"{entry.task}" is a suite. List its benchmarks, or add --suite {entry.task}.')
+            benchmark = find(str(path.parent / Path(entry.task).expanduser()) if _is_file(entry.task) else entry.task)
+            if benchmark.zero_shot_only and any(entry.k or ()):
+                raise InputError(f"{benchmark.name} is zero-shot only. Leave out k.")
+        except InputError as error:
+            raise InputError(f"Entry {number} of {path}: {error}") from None
+        work.append(Work(benchmark, tuple(entry.k or benchmark.ks), limit=entry.limit))
+    return work
+
+
+def _is_file(task: str) -> bool:
+    return bool(_YAML.fullmatch(task) or _OWN_TABLE.fullmatch(task))
+
+
+def select(suites: Sequence[str], tasks: Sequence[str], ks: Sequence[int] | None) -> list[Work]:
+    """The benchmarks asked for, each once, with the values of k to run and the largest limit that was asked for."""
+    if not suites and not tasks:
+        raise InputError(f"There is nothing to run. Give --suite ({_SUITE_NAMES}) or --task.")
+    if ks is not None and (not ks or min(ks) < 0):
+        raise InputError("k is a number of demonstrations, so it is 0 or more. Write it as --k 0,1,8.")
+    found: dict[str | Path, Benchmark] = {}
+
+    def find(task: str) -> Benchmark:
+        key = Path(task).expanduser().resolve() if _is_file(task) else task
+        return found.get(key) or found.setdefault(key, benchmark_named(task))
+
+    asked = [work for suite in suites for work in _suite_named(suite, find)]
+    for benchmark in map(find, tasks):
+        if benchmark.zero_shot_only and ks and 0 not in ks:
+            raise InputError(f"{benchmark.name} is zero-shot only. Leave out --k, or use --k 0.")
+        asked.append(Work(benchmark, benchmark.ks, named=True))
+
+    chosen: dict[str, Work] = {}
+    for work in asked:
+        benchmark = work.benchmark
+        earlier = chosen.get(benchmark.name, work)
+        if earlier.benchmark is not benchmark:
+            raise InputError(f"Two tasks would both be called {benchmark.name}. Rename one of them.")
+        own = earlier.ks + work.ks if ks is None or benchmark.zero_shot_only else ks
+        limit = earlier.limit and work.limit and max(earlier.limit, work.limit)
+        chosen[benchmark.name] = Work(benchmark, tuple(sorted(set(own))), work.named, limit)
+    return list(chosen.values())
