@@ -19,6 +19,16 @@ from evalq.scheduler import checkpoints, processes, weights
 _log = logging.getLogger(__name__)
 
 
+def _hold(checkpoint: Path) -> Path | None:
+    """None where hard links cannot be made. The checkpoint itself is then used."""
+    held = checkpoint.parent / checkpoints.HOLDS / f"{checkpoint.name}-{secrets.token_hex(4)}"
+    try:
+        checkpoints.hold(checkpoint, set(weights.may_be_loaded([file.name for file in checkpoint.iterdir()])), held)
+    except OSError:
+        return None
+    return held
+
+
 class EvalqCallback(TrainerCallback):  # type: ignore[misc]
     """Takes the keyword arguments of `evalq.submit`. Its log is `evalq.log` in the Trainer's output folder.
 
@@ -42,13 +52,7 @@ class EvalqCallback(TrainerCallback):  # type: ignore[misc]
         return not any([process.wait() for process in self._started])  # noqa: C419
 
     def _hand_off(self, checkpoint: Path) -> None:
-        held: Path | None = checkpoint.parent / checkpoints.HOLDS / f"{checkpoint.name}-{secrets.token_hex(4)}"
-        try:
-            assert held
-            checkpoints.hold(checkpoint, set(weights.may_be_loaded([f.name for f in checkpoint.iterdir()])), held)
-        except OSError:
-            held = None
-        environment = dict(os.environ)
+        held, environment = _hold(checkpoint), dict(os.environ)
         if self._options["gpus"] != "none":
             environment.pop("CUDA_VISIBLE_DEVICES", None)
         order = json.dumps({"checkpoint": checkpoint, "held": held, "options": self._options}, default=str)

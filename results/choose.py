@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from evalq.results.scores import Result
+from evalq.results.scores import Conditions, Result
 from evalq.tasks.catalogue import BENCHMARKS
 
 Grid = dict[tuple[str, int], dict[str, Result]]
@@ -35,7 +35,7 @@ def _choose(candidates: list[tuple[str, Result]], in_common: bool) -> dict[str, 
 
     def merit(group: list[tuple[str, Result]]) -> tuple[int, int, int, bool, float]:
         results = [result for _, result in group]
-        default = any(result.run.conditions.protocol == "fast" for result in results)
+        default = any(result.run.conditions.protocol == Conditions.protocol for result in results)
         size = max(result.summary.n for result in results)
         models = len({model for model, _ in group})
         return models * in_common, size, models, default, max(result.finished for result in results)

@@ -14,6 +14,7 @@ from evalq.results.display import Sheet, label, number, with_interval
 from evalq.results.published import Reference, references
 from evalq.results.scores import Estimate, Result, Run
 from evalq.tasks.packing import set_fields
+from evalq.tasks.protocols import PROTOCOLS
 
 _BESIDE_THE_HEADLINE = ("accuracy_normalized", "perplexity")
 _FRAMING = "from k = 1 the prompt is a fill-in-the-blank, which lowers small models' scores"
@@ -82,10 +83,10 @@ class Report:
                     notes.append(f"GPT-3's authors found {_CONTAMINATED[benchmark]} of it in their training data")
                 for note in notes:
                     about[note].append((model, result.run))
-        return [*self.remarks, *(f"{self._where(runs)}: {note}" for note, runs in about.items())]
-
-    def _where(self, runs: list[tuple[str, Run]]) -> str:
         few_shot = {(model, result.run.cell) for model, result in self.results if result.run.k and result.summary.n}
+        return [*self.remarks, *(f"{self._where(runs, few_shot)}: {note}" for note, runs in about.items())]
+
+    def _where(self, runs: list[tuple[str, Run]], few_shot: set[tuple[str, tuple[str, int]]]) -> str:
         if len({run.benchmark for _, run in runs}) > 3 and {(model, run.cell) for model, run in runs} == few_shot:
             return "every few-shot score"
         named = []
@@ -200,7 +201,7 @@ def _lines(cell: tuple[str, int], own: dict[str, Result], common: list[str] | No
 
 def _cautions(result: Result) -> list[str]:
     run, notes = result.run, []
-    if run.benchmark == "lambada" and run.k and run.conditions.protocol != "harness":
+    if run.benchmark == "lambada" and run.k and PROTOCOLS[run.conditions.protocol].prompts == "papers":
         notes.append(_FRAMING)
     if clean := result.clean:
         incomplete = "" if clean.complete else "; the check is incomplete, as some files could not be read"

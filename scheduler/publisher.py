@@ -13,7 +13,7 @@ from evalq.scheduler.ledger.database import Ledger
 from evalq.settings import Settings
 
 _MODULE = "evalq.scheduler.publish"
-MAX_DEATHS = 3
+_MAX_DEATHS = 3
 
 
 def attendance(settings: Settings) -> FileLock:
@@ -26,7 +26,7 @@ class Publisher:
         self._settings = settings
         self._process: processes.Process | None = None
         self._looked = 0.0
-        self.deaths = 0
+        self._deaths = 0
 
     def __enter__(self) -> Self:
         return self
@@ -35,12 +35,17 @@ class Publisher:
         if self._process:
             processes.stop(self._process, 1)
 
+    @property
+    def keeps_failing(self) -> bool:
+        """Nobody should wait for it any longer. A worker that stays may still start it again."""
+        return self._deaths >= _MAX_DEATHS
+
     def start(self) -> None:
         """Start it, or start it again if it has died."""
         if self._process and self._process.poll() is None:
             return
         if self._process:
-            self.deaths += 1
+            self._deaths += 1
             processes.stop(self._process, 0)
         with self._settings.log("publisher") as log:
             self._process = processes.start(_MODULE, env=self._settings.environment(), stdout=log, stderr=log)
@@ -60,7 +65,7 @@ class Publisher:
         untried = None in publications.backlog(ledger, self._settings.destination)
         if untried:
             self.start_if_needed(ledger)
-        return not untried or self.deaths >= MAX_DEATHS
+        return not untried or self.keeps_failing
 
 
 def try_writing(settings: Settings) -> str | None:

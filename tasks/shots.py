@@ -1,7 +1,7 @@
 """Which instances are evaluated, and which demonstrations each one sees."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice, tee
 
 
@@ -30,6 +30,13 @@ def block_draws(
             allowed = (shot for shot in order if not (clashes and clashes(position, shot)))
             draws.append(list(islice(allowed, k)))
     return draws
+
+
+def renumbered(draws: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
+    """The demonstrations that any draw uses, and the draws as positions among those. A shard then holds each once."""
+    used = sorted({shot for draw in draws for shot in draw})
+    place = {shot: at for at, shot in enumerate(used)}
+    return used, [[place[shot] for shot in draw] for draw in draws]
 
 
 def lm_eval_draws(

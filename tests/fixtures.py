@@ -59,6 +59,12 @@ def user(tmp_path, empty_mlflow):
         yield own
 
 
+@pytest.fixture
+def real_user(tmp_path, empty_mlflow):
+    with new_user(tmp_path, empty_mlflow, real_models=True) as own:
+        yield own
+
+
 def new_user(folder, empty_mlflow, real_models=False):
     environment = {"EVALQ_DATA": str(costless.lambada(folder / "data", 1024))}
     own = User(folder, environment | ({} if real_models else costless.ENVIRONMENT))

@@ -12,7 +12,7 @@ from evalq.scheduler.ledger import leases, publications
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.progress import Entry
 from evalq.scheduler.locations import gone
-from evalq.scheduler.publisher import MAX_DEATHS, Publisher
+from evalq.scheduler.publisher import Publisher
 from evalq.settings import Settings
 from evalq.workers.devices import Device
 from evalq.workers.supervisor import ANY_WORK, start_detached
@@ -49,7 +49,7 @@ class Attendant:
 
     def tend(self, entries: Sequence[Entry]) -> None:
         """Call it every so often while any of `entries` has not ended."""
-        if self._publisher.deaths < MAX_DEATHS and not self._workers_publish:
+        if not (self._publisher.keeps_failing or self._workers_publish):
             self._publisher.start()  # so that it is ready when the first job ends
         if self._devices and leases.outlook(self._ledger, ANY_WORK)[0]:
             if self._failed_starts() - self._failed_before >= _FAILED_STARTS:
@@ -72,7 +72,7 @@ class Attendant:
             if len(errors) != before:
                 before, moved = len(errors), time.monotonic()
             stalled = time.monotonic() - moved
-            if self._publisher.deaths >= MAX_DEATHS:
+            if self._publisher.keeps_failing:
                 return f"the publisher keeps failing; see {self._settings.home / 'logs'}"
             if any(errors) and stalled > (_ALL_FAIL_SECONDS if all(errors) else _SOME_FAIL_SECONDS):
                 return next(filter(None, errors))

@@ -3,7 +3,7 @@
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -11,6 +11,9 @@ from evalq.cli import console
 from evalq.cli import options as o
 from evalq.cli.console import say, show
 from evalq.errors import InputError
+
+if TYPE_CHECKING:
+    from evalq.results.scores import Conditions
 
 _EXAMPLES = 3
 
@@ -25,42 +28,55 @@ def tasks(
     json: o.Json = False,
 ) -> None:
     """List the benchmarks, print a prompt, or download data."""
-    from evalq.tasks.catalogue import BENCHMARKS, SUITES
-    from evalq.tasks.tables.members import members
+    from evalq.tasks.catalogue import SUITES
 
     if tables:
-        if not (names := [member.name for member in members(name or "")]):
-            raise InputError("--tables goes with a table suite, as in `evalq tasks openml_cc18 --tables`.")
-        return console.show_json({"tables": names}) if json else show("\n".join(names))
+        return _list_tables(name or "", json)
     if not fetch and (name is None or name in SUITES):
-        ks = (
-            {work.benchmark.name: work.ks for work in SUITES[name]}
-            if name
-            else {n: b.ks for n, b in BENCHMARKS.items()}
-        )
-        listed = [{"name": each, "k": own, "about": BENCHMARKS[each].about} for each, own in ks.items()]
-        if json:
-            return console.show_json({"benchmarks": listed, "suites": list(SUITES)})
-        console.show_table(
-            ["benchmark", "k", "about"], [[n, ",".join(map(str, ks[n])), BENCHMARKS[n].about] for n in ks]
-        )
-        return show(f"\nSuites: {', '.join(SUITES)}. `evalq tasks nq --k 2` prints a prompt.")
-
-    from evalq.api import benchmarks
-
+        return _list_benchmarks(name, json)
     conditions = replace(o.selection({"protocol": protocol, "seed": seed}).conditions, limit=1)
     if name and not fetch:
-        example = benchmarks.example(name, k, conditions, say)
-        if json:
-            return console.show_json(asdict(example))
-        show(example.prompt)
-        return say(
-            "\n".join([f"expected: {example.answer!r}", *example.notes]) if example.answer else "\n".join(example.notes)
-        )
-    is_suite = name is None or name in SUITES
-    ready, missing = benchmarks.fetch(
-        [name or "all"] if is_suite else [], [] if is_suite else [str(name)], conditions, say
-    )
+        return _show_prompt(name, k, conditions, json)
+    return _fetch(name or "all", conditions, json)
+
+
+def _list_tables(suite: str, json: bool) -> None:
+    from evalq.tasks.tables.members import members
+
+    if not (names := [member.name for member in members(suite)]):
+        raise InputError("--tables goes with a table suite, as in `evalq tasks openml_cc18 --tables`.")
+    return console.show_json({"tables": names}) if json else show("\n".join(names))
+
+
+def _list_benchmarks(suite: str | None, json: bool) -> None:
+    from evalq.tasks.catalogue import BENCHMARKS, SUITES, Work
+
+    works = SUITES[suite] if suite else [Work(each, each.ks) for each in BENCHMARKS.values()]
+    if json:
+        listed = [{"name": work.benchmark.name, "k": work.ks, "about": work.benchmark.about} for work in works]
+        return console.show_json({"benchmarks": listed, "suites": list(SUITES)})
+    rows = [[work.benchmark.name, ",".join(map(str, work.ks)), work.benchmark.about] for work in works]
+    console.show_table(["benchmark", "k", "about"], rows)
+    return show(f"\nSuites: {', '.join(SUITES)}. `evalq tasks nq --k 2` prints a prompt.")
+
+
+def _show_prompt(task: str, k: int, conditions: "Conditions", json: bool) -> None:
+    from evalq.api import benchmarks
+
+    example = benchmarks.example(task, k, conditions, say)
+    if json:
+        return console.show_json(asdict(example))
+    show(example.prompt)
+    expected = [f"expected: {example.answer!r}"] if example.answer else []
+    return say("\n".join([*expected, *example.notes]))
+
+
+def _fetch(name: str, conditions: "Conditions", json: bool) -> None:
+    from evalq.api import benchmarks
+    from evalq.tasks.catalogue import SUITES
+
+    suites, own = ([name], []) if name in SUITES else ([], [name])
+    ready, missing = benchmarks.fetch(suites, own, conditions, say)
     if json:
         console.show_json({"ready": ready, "unavailable": list(map(asdict, missing))})
     else:

@@ -13,7 +13,7 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-)  # fmt: skip
+)
 
 HEAD = "0001"
 metadata = MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})

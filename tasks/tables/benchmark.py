@@ -8,7 +8,7 @@ from evalq.errors import EvalqError, InputError, UnavailableError
 from evalq.tasks.benchmark import Frozen, Options, Shard
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.packing import Blob, digest, set_fields
-from evalq.tasks.shots import block_draws
+from evalq.tasks.shots import block_draws, renumbered
 from evalq.tasks.tables.definition import POOL_ROWS, TABULA_TERMINATOR, TERMINATOR, TEST_ROWS, Definition, instance_id
 
 if TYPE_CHECKING:
@@ -108,15 +108,13 @@ def _prepared(file: "TableFile | UnavailableError", sources: Sources, options: O
 
 def _shard(name: str, table: "Prepared", k: int, limit: int, options: Options) -> Shard:
     tests, block = table.tests[:limit], options.protocol.table_block
-    draws = block_draws(len(tests), len(table.pool), k, seed=options.seed, block=block)
-    used = sorted({shot for draw in draws for shot in draw})
-    place = {shot: at for at, shot in enumerate(used)}
+    used, draws = renumbered(block_draws(len(tests), len(table.pool), k, seed=options.seed, block=block))
     content = {
         "table": name,
         "question": vars(table.question),
         "majority": table.majority,
         "items": [
-            {"row": vars(row), "shots": [place[shot] for shot in draw], "cluster": str(at // block if k else at)}
+            {"row": vars(row), "shots": draw, "cluster": str(at // block if k else at)}
             for at, (row, draw) in enumerate(zip(tests, draws, strict=True))
         ],
         "demonstrations": [vars(table.pool[shot]) for shot in used],

@@ -14,6 +14,7 @@ from evalq.tasks.tables.cells import MISSING, NUMBER, all_match, texts, without_
 
 Kind = Literal["classes", "number"]
 MAX_CLASSES = 1000
+_NO_NUMBER = (*MISSING, "?")
 _FEW_VALUES = 10  # a numeric column with no more than these is taken as classes
 
 
@@ -40,7 +41,7 @@ def read_target(column: pa.ChunkedArray, kind: Kind | None, what: str) -> Target
         target = _quartiles(numbers)
     else:
         target = _classes(
-            without_missing(column, (*MISSING, "?")) if numbers is not None and is_text(column.type) else column
+            without_missing(column, _NO_NUMBER) if numbers is not None and is_text(column.type) else column
         )
         rows, classes = int((target.codes >= 0).sum()), len(target.labels)
         if classes > MAX_CLASSES or (kind is None and classes > max(_FEW_VALUES, rows // 2)):
@@ -55,7 +56,7 @@ def read_target(column: pa.ChunkedArray, kind: Kind | None, what: str) -> Target
 
 def _numbers(column: pa.ChunkedArray) -> NDArray[np.float64] | None:
     if is_text(column.type):
-        column = without_missing(column, (*MISSING, "?"))
+        column = without_missing(column, _NO_NUMBER)
         if not all_match(column, NUMBER):
             return None
         column = pc.utf8_ltrim(column, "+")
@@ -66,7 +67,7 @@ def _numbers(column: pa.ChunkedArray) -> NDArray[np.float64] | None:
 
 def _first_text(column: pa.ChunkedArray) -> str:
     if is_text(column.type):
-        column = without_missing(column, (*MISSING, "?"))
+        column = without_missing(column, _NO_NUMBER)
         column = column.filter(pc.invert(pc.match_substring_regex(column, f"^(?:{NUMBER})$")))
     return "".join(str(text)[:40] for text in texts(column.drop_null().slice(0, 1)))
 

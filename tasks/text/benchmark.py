@@ -10,7 +10,7 @@ from evalq.tasks.benchmark import Frozen, Options, Shard
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import Row, Rows, Split
 from evalq.tasks.packing import Blob, digest, set_fields
-from evalq.tasks.shots import shuffled
+from evalq.tasks.shots import renumbered, shuffled
 from evalq.tasks.text.definition import UNPROMPTED, Definition, Example
 from evalq.tasks.text.draws import Draw, Drawing, Examples, draw
 
@@ -102,16 +102,15 @@ def _texts(examples: list[Example]) -> dict[str, str]:
 
 
 def _blob(draws: list[Draw], examples: list[Example], pool: Callable[[int], Example], before: list[str]) -> Blob:
-    used = sorted({shot for one in draws for shot in one.shots})
-    place = {shot: at for at, shot in enumerate(used)}
+    used, shots = renumbered([one.shots for one in draws])
     items = [
         {
             "id": str(one.instance),
             "example": set_fields(replace(examples[one.instance], plain="", shown=None)),
-            "shots": [place[shot] for shot in one.shots],
+            "shots": own,
             "cluster": one.block or examples[one.instance].group or str(one.instance),
         }
-        for one in draws
+        for one, own in zip(draws, shots, strict=True)
     ]
     return Blob.of({"items": items, "demonstrations": [pool(shot).demonstration for shot in used], "before": before})
 

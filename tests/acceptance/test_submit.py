@@ -11,7 +11,6 @@ import pytest
 from bench.costless import checkpoint
 from tests import tiny
 from tests.acceptance.watching import Mlflow, journal
-from tests.fixtures import new_user
 from tests.needs import shared
 
 LAMBADA = ("--task", "lambada", "--k", "0,2")
@@ -27,10 +26,9 @@ def table(run, name="instances.json"):
 
 
 @pytest.fixture
-def real_user(tmp_path, empty_mlflow):
-    with new_user(tmp_path, empty_mlflow, real_models=True) as own:
-        own.environment["EVALQ_DATA"] = str(shared("data/benchmarks"))
-        yield own
+def real_user(real_user):
+    real_user.environment["EVALQ_DATA"] = str(shared("data/benchmarks"))
+    return real_user
 
 
 def test_the_whole_suite_with_a_real_model(real_user):

@@ -14,7 +14,6 @@ from evalq.settings import Settings
 from evalq.workers.devices import CPU
 from tests import tiny
 from tests.acceptance.watching import Mlflow, journal
-from tests.fixtures import new_user
 
 WORK = ("--task", "lambada", "--k", "0")
 
@@ -68,12 +67,6 @@ def trainer(output, *callbacks):
         processing_class=tiny.tokenizer(),
         callbacks=list(callbacks),
     )
-
-
-@pytest.fixture
-def real_user(tmp_path, empty_mlflow):
-    with new_user(tmp_path, empty_mlflow, real_models=True) as own:
-        yield own
 
 
 def test_a_real_training_run(real_user, webhook):

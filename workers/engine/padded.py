@@ -16,6 +16,15 @@ def cache_argument(model: Any) -> str:
     return next((name for name in ("cache", "cache_params") if name in accepts), "past_key_values")
 
 
+def keep_rows(cache: Any, live: Sequence[int], *batches: torch.Tensor) -> Sequence[torch.Tensor]:
+    """Reorder `cache` in place, and give the same rows of each of `batches`."""
+    if list(live) == list(range(len(batches[0]))):
+        return batches
+    index = torch.tensor(live, device=batches[0].device)
+    cache.reorder_cache(index)
+    return [batch[index] for batch in batches]
+
+
 class Padded:
     name = "padded"
 
@@ -62,12 +71,10 @@ class Padded:
         yield Chunk(logits.flatten(0, 1), uses)
 
     def keep(self, live: Sequence[int]) -> None:
-        if not live:
+        if live:
+            (self._mask,) = keep_rows(self._cache, live, self._mask)
+        else:
             self.reset(self._budget)
-        elif list(live) != list(range(len(self._mask))):
-            index = torch.tensor(live, device=self._mask.device)
-            self._cache.reorder_cache(index)
-            self._mask = self._mask[index]
 
     def step(self, tokens: Sequence[int]) -> torch.Tensor:
         self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers.modeling_outputs import BaseModelOutput
 
-from evalq.workers.engine.padded import cache_argument
+from evalq.workers.engine.padded import cache_argument, keep_rows
 from evalq.workers.engine.path import Budget, Chunk
 from evalq.workers.engine.rows import Row
 from evalq.workers.engine.tokens import Tokens
@@ -60,12 +60,10 @@ class EncoderDecoder:
         yield Chunk(logits.flatten(0, 1), uses)
 
     def keep(self, live: Sequence[int]) -> None:
-        if not live:
+        if live:
+            self._mask, self._encoded = keep_rows(self._cache, live, self._mask, self._encoded)
+        else:
             self.reset(self._budget)
-        elif list(live) != list(range(len(self._mask))):
-            index = torch.tensor(live, device=self._mask.device)
-            self._cache.reorder_cache(index)
-            self._encoded, self._mask = self._encoded[index], self._mask[index]
 
     def step(self, tokens: Sequence[int]) -> torch.Tensor:
         return self._forward([(token,) for token in tokens], use_cache=True)[:, 0]

@@ -50,7 +50,6 @@ class Tokenizer:
         fallback = next((t for t in (tokenizer.bos_token_id, tokenizer.eos_token_id) if t is not None), 0)
         self.empty: Tokens = self.start or (fallback,)
         """What stands for no context."""
-        self.eos: int | None = tokenizer.eos_token_id
         self._anchor_length = len(self._decode(self._anchor, keep_special=False))
         self._last: tuple[str, Tokens] = ("", ())
         self._splice: _Splice | None = None
