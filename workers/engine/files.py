@@ -61,6 +61,8 @@ def model(folder: str, *, dtype: str, device: str, adapter: str | None, trust_re
             trust_remote_code=trust_remote_code,
             output_loading_info=True,
         )
+    if device == "cuda" and {"cpu", "disk"} & set(getattr(found, "hf_device_map", {}).values()):
+        raise TooLargeError("The model does not fit in the memory of its GPUs.")  # the rest would be offloaded
     if missing := sorted(report["missing_keys"]):
         raise ModelError(
             f"The checkpoint lacks {len(missing)} of the model's weights, such as {missing[0]}, and they would be "

@@ -90,6 +90,15 @@ def test_a_model_that_does_not_fit_is_told_from_a_broken_one(tmp_path, monkeypat
         _load(folder)
 
 
+def test_a_model_that_spills_from_its_gpus_does_not_fit(tmp_path, monkeypatch):
+    model = families.model()
+    folder, model.hf_device_map = _saved(tmp_path, model), {"model": 0, "lm_head": "cpu"}
+    loaded = model, {"missing_keys": []}
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", lambda *_, **__: loaded)
+    with pytest.raises(TooLargeError):
+        load(folder, folder, dtype="float32", device="cuda")
+
+
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_a_checkpoint_without_a_tokenizer_is_refused(tmp_path, family):
     families.model(family).save_pretrained(tmp_path)
