@@ -1,5 +1,6 @@
 """The prefix-sharing path: many requests in one row, with no padding and each common token once."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -71,7 +72,7 @@ class Packed:
         if self._live and room < self._budget.cached // 4:
             return 0
         if not any(row.new_tokens for row in rows):  # nothing stays, so a fuller cache would only take memory
-            room = min(room, 2 * self._budget.step)
+            room = min(room, self._budget.step)
         return trie.rows_that_fit(self._last[0][:shared], rows, room, seats) or int(not self._live)
 
     def prefill(self, rows: Sequence[Row]) -> Iterator[Chunk]:
@@ -126,13 +127,17 @@ class Packed:
         return logits
 
 
+def _even_share(total: int, most: int) -> int:
+    """The size of the fewest equal parts of `total` that are no larger than `most`."""
+    return math.ceil(total / max(1, math.ceil(total / most)))
+
+
 def _pass_sizes(tokens: int, wanted: Slots, budget: Budget) -> list[int]:
     """Cut `tokens` into forward passes of about one size that stay within the budget's tokens and logits."""
     sizes, start = [], 0
     while start < tokens:
-        left = tokens - start
-        end = start + -(-left // -(-left // budget.step))
-        too_many = int(np.searchsorted(wanted, start)) + budget.logits
+        end, done = start + _even_share(tokens - start, budget.step), int(np.searchsorted(wanted, start))
+        too_many = done + _even_share(len(wanted) - done, budget.logits)
         if too_many < len(wanted):
             end = min(end, int(wanted[too_many]))
         sizes.append(end - start)
