@@ -108,7 +108,6 @@ def main() -> int:
     parser.add_argument("--batch-size", type=int, help="for lm-eval, in place of a search for its best")
     parser.add_argument("--data", type=Path, default=os.environ.get("EVALQ_DATA"), help="default: EVALQ_DATA")
     options = parser.parse_args()
-    os.environ["TQDM_DISABLE"] = "1"  # for the tools' processes: lm-eval draws a bar for each window of PTB
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "lm_eval"))
     print(f"{versions}; float32 on {torch.get_num_threads()} CPU threads")

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Sequence
+from contextlib import redirect_stderr
+from io import StringIO
 from typing import Any, Protocol
 
 from evalq.tasks.requests import Generate, Generated, Request, Score, ScoreText
@@ -45,7 +47,8 @@ class LmEval:
         kind = type(requests[0])
         method = {Generate: "generate_until", Score: "loglikelihood", ScoreText: "loglikelihood_rolling"}[kind]
         asked = {at: Instance(method, {}, _arguments(one), at) for at, one in enumerate(requests) if type(one) is kind}
-        found = getattr(self._lm, method)(list(asked.values()), disable_tqdm=True)
+        with redirect_stderr(StringIO()):  # for a long text it draws a bar whatever it is told
+            found = getattr(self._lm, method)(list(asked.values()), disable_tqdm=True)
         return {at: answer[0] if kind is Score else answer for at, answer in zip(asked, found, strict=True)}
 
 
