@@ -16,7 +16,9 @@ from evalq.results.scores import Estimate, Result, Run
 from evalq.tasks.packing import set_fields
 from evalq.tasks.protocols import PROTOCOLS
 
-_BESIDE_THE_HEADLINE = ("accuracy_normalized", "perplexity")
+_BESIDE_THE_HEADLINE = ("accuracy_normalized", "perplexity", "acc", "acc_norm", "exact_match")
+"""The last three exist only where they were asked for: by `--protocol harness`, or by a task's file."""
+_LM_EVAL_TRANSLATION = ("sacrebleu", "chrf", "ter")
 _FRAMING = "from k = 1 the prompt is a fill-in-the-blank, which lowers small models' scores"
 _CONTAMINATED = {"lambada": "43%", "triviaqa": "17%"}
 
@@ -179,6 +181,8 @@ class Report:
 def _lines(cell: tuple[str, int], own: dict[str, Result], common: list[str] | None) -> list[Line]:
     widest = max(own.values(), key=lambda result: result.summary.n)
     headline, n = widest.summary.metric, {model: result.summary.n for model, result in own.items()}
+    harness = PROTOCOLS[widest.run.conditions.protocol].prompts == "lm-eval"
+    beside = _BESIDE_THE_HEADLINE + (_LM_EVAL_TRANSLATION if harness else ())
     lines = [
         Line(
             *cell,
@@ -187,7 +191,7 @@ def _lines(cell: tuple[str, int], own: dict[str, Result], common: list[str] | No
             n,
             tuple(reference for reference in references(widest) if reference.metric == metric),
         )
-        for metric in dict.fromkeys([headline, *(m for m in _BESIDE_THE_HEADLINE if m in widest.summary.scores)])
+        for metric in dict.fromkeys([headline, *(m for m in beside if m in widest.summary.scores)])
     ]
     if common and widest.summary.parts:
         sizes = {m: sum(part.n for name, part in r.summary.parts.items() if name in common) for m, r in own.items()}

@@ -236,6 +236,27 @@ def test_report_formats(models, run, user):
     ] == [accuracy]
 
 
+def test_the_harness_protocol_shows_lm_evals_metrics(run, user):
+    model = checkpoint(user.folder / "m")
+    swag = {"activity_label": "Tea", "ctx_a": "He boils water.", "ctx_b": "he", "endings": [*"abcd"], "label": "1"}
+    rows = {
+        "hellaswag": swag,
+        "nq": {"question": "what is tea made of", "answer": ["leaves"]},
+        "wmt16_de_en": {"translation": {"de": "Tee ist gut.", "en": "Tea is good."}},
+    }
+    for name, row in rows.items():
+        (user.folder / "data" / name).mkdir()
+        (user.folder / "data" / name / "test.jsonl").write_text(json.dumps(row))
+
+    def shown(protocol):
+        assert evaluate(model, task=list(rows), k=0, protocol=protocol).complete
+        return set(run("report", "--protocol", protocol)[0].split())
+
+    theirs = {"acc", "acc_norm", "exact_match", "sacrebleu", "chrf", "ter"}
+    assert not theirs & shown("fast")
+    assert theirs <= shown("harness")
+
+
 def test_the_reports_command_names_the_same_jobs(run, user):
     (user.folder / "price ($).csv").write_text("x,a@b\n" + "".join(f"{at},{at % 2}\n" for at in range(50)))
     done = evaluate(checkpoint(user.folder / "my model"), task="price ($).csv:a@b", k=[0, 2], limit=5, seed=3)
