@@ -41,6 +41,10 @@ def with_interval(metric: str, score: Estimate | None) -> str:
     return f"{number(metric, score.value)} [{number(metric, score.low)}, {number(metric, score.high)}]"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def label(metric: str) -> str:
     return f"{metric} %" if _kind(metric) == "share" else metric
 

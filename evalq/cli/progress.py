@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 from rich.progress import BarColumn, Progress, TextColumn
 
 from evalq.cli.console import errors, say
-from evalq.results.display import printable
+from evalq.results.display import counted, printable
 
 if TYPE_CHECKING:
     from evalq.scheduler.ledger.progress import Entry
@@ -60,7 +60,7 @@ class Meter:
 
     def jobs(self, entries: Sequence["Entry"], *, cluster: bool) -> None:
         running = [entry.run for entry in entries if entry.state == "running"]
-        text = f"{sum(entry.state.ended for entry in entries)} of {len(entries)} jobs"
+        text = f"{sum(entry.state.ended for entry in entries)} of {counted(len(entries), 'job')}"
         if running:
             more = f" and {len(running) - 1} more" if len(running) > 1 else ""
             text += f", running {running[0].model} {running[0].benchmark} k={running[0].k}{more}"

@@ -11,6 +11,7 @@ from evalq.cli import console
 from evalq.cli import options as o
 from evalq.cli.console import say, show
 from evalq.errors import ServiceError
+from evalq.results.display import counted
 
 _IDLE_SECONDS = 10
 
@@ -74,4 +75,5 @@ def prune(
     if json:
         console.show_json({"jobs": jobs, "bytes": freed, "dry_run": dry_run})
     else:
-        show(f"{'would prune' if dry_run else 'pruned'} {jobs} jobs: {freed / 1e6:.1f} MB of the ledger")
+        what = f"the text of {counted(jobs, 'job')}, and benchmark rows that no open job needs"
+        show(f"{'would free' if dry_run else 'freed'} {freed / 1e6:.1f} MB of the ledger: {what}")

@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 from evalq.cli import console
 from evalq.cli import options as o
 from evalq.cli.console import say, show
+from evalq.results.display import counted
 
 if TYPE_CHECKING:
     from evalq.api.submission import JobStatus, Status, Submission
@@ -65,7 +66,8 @@ def _show_overview(overview: "Overview") -> None:
     if overview.queues:
         rows = [[queue.name, str(queue.jobs), str(queue.shards), str(queue.running)] for queue in overview.queues]
         console.show_table(["queue", "jobs", "shards left", "running"], rows)
-        show("open submissions: " + ", ".join(f"{name} ({n} jobs)" for name, n in overview.open_submissions.items()))
+        listed = (f"{name} ({counted(jobs, 'job')})" for name, jobs in overview.open_submissions.items())
+        show(f"open submissions: {', '.join(listed)}")
     if overview.workers:
         rows = [
             [
@@ -81,7 +83,7 @@ def _show_overview(overview: "Overview") -> None:
         console.show_table(["worker's host", "device", "queues", "model", "shard", "last heartbeat"], rows)
     alive, queued = sum(worker.alive for worker in overview.workers), sum(queue.jobs for queue in overview.queues)
     rate = f"{overview.instances_per_second:.1f} instances a second over the last 5 minutes"
-    show(f"{alive} workers alive, {queued} jobs unfinished, {rate}")
+    show(f"{counted(alive, 'worker')} alive, {counted(queued, 'job')} unfinished, {rate}")
     for failure in overview.failures:
         show("recent failure: {model}, {benchmark} k={k}: {error}".format_map(failure))
     show()
@@ -119,4 +121,4 @@ def cancel(submission: Annotated[str, Argument(help="Its id, or the start of it.
     if json:
         console.show_json({"submission": found.id, "stopped": stopped, "shared": shared})
     else:
-        show(f"submission {found.id}: {stopped} jobs stopped, {shared} go on for other submissions")
+        show(f"submission {found.id}: {counted(stopped, 'job')} stopped, {shared} kept for other submissions")

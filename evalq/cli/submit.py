@@ -9,6 +9,7 @@ from evalq.cli import console
 from evalq.cli import options as o
 from evalq.cli.console import say, show
 from evalq.cli.status import conclude, wait_for
+from evalq.results.display import counted
 
 if TYPE_CHECKING:
     from evalq.api.dry_run import Planned
@@ -61,7 +62,8 @@ def submit(
         submission = submitter.submit(ledger, models)
     try:
         status = submission.status()
-        say(f"submission {submission.id}: {len(status.jobs)} jobs, {sum(job.reused for job in status.jobs)} reused")
+        reused = sum(job.reused for job in status.jobs)
+        say(f"submission {submission.id}: {counted(len(status.jobs), 'job')}, {reused} reused")
         if detach:
             start_workers(settings, submitter.devices)  # also with nothing to compute, there may be runs to publish
             if not all(job.state.ended for job in status.jobs):
@@ -91,7 +93,8 @@ def _show_plan(jobs: list["Planned"], missing: list["Unavailable"], json: bool) 
         ]
         console.show_table(["model", "benchmark", "k", "n", "prompt tokens", "to compute"], rows)
         reused, tokens = sum(job.reused for job in jobs), sum(job.computed_tokens for job in jobs)
-        show(f"\n{len(jobs)} jobs, {reused} reused; {tokens:,} tokens to compute, outputs aside. Nothing was queued.")
+        work = f"{counted(len(jobs), 'job')}, {reused} reused; {tokens:,} tokens to compute, outputs aside"
+        show(f"\n{work}. Nothing was queued.")
         console.show_unavailable(missing)
     if not all(each.skipped for each in missing):
         raise Exit(console.INCOMPLETE)

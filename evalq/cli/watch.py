@@ -10,6 +10,7 @@ from evalq.cli import options as o
 from evalq.cli.console import say
 from evalq.cli.results import exit_code
 from evalq.errors import InputError
+from evalq.results.display import counted
 
 
 def watch(
@@ -73,7 +74,7 @@ def watch(
     with ledger_of(settings) as ledger:
         if accept:
             cells = judging.accept(ledger, series_id(settings.experiment, folder, series), folder, accept)
-            say(f"{accept} is now the baseline in {cells} cells")
+            say(f"{accept} is now the baseline in {counted(cells, 'cell')}")
         if accept and not (suite or task):
             return
         submitter = Submitter(settings, o.selection(given), o.handling(given), say)
