@@ -9,11 +9,11 @@ from evalq.results.scores import Conditions, Run
 from evalq.scheduler.jobs import VERSION, Job, JobSpec
 from evalq.scheduler.models import Model
 from evalq.tasks.benchmark import Frozen, Options
-from evalq.tasks.catalogue import BENCHMARKS, Work
+from evalq.tasks.catalogue import Work
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import FormOnlyError
 from evalq.tasks.protocols import protocol_named
-from evalq.tasks.selection import benchmark_named, select
+from evalq.tasks.selection import select
 
 _MIN_WINDOW = 8
 
@@ -71,18 +71,10 @@ def freeze(selection: Selection, sources: Sources) -> tuple[list[Cell], list[Una
         except UnavailableError as error:
             missing.append(unavailable(work, error))
             continue
-        cells += [Cell(name, _selector(work, selection), conditions, each) for each in frozen]
+        selector = "--task", _from_anywhere(work.task or name)
+        cells += [Cell(name, selector, conditions, each) for each in frozen]
         missing += [Unavailable(table, reason) for table, reason in frozen[0].missing]
     return cells, missing
-
-
-def _selector(work: Work, selection: Selection) -> tuple[str, ...]:
-    name = work.benchmark.name
-    if name in BENCHMARKS:
-        return "--task", name
-    if work.named:
-        return "--task", _from_anywhere(next(t for t in selection.tasks if benchmark_named(t).name == name))
-    return tuple(word for suite in selection.suites for word in ("--suite", _from_anywhere(suite)))
 
 
 def _from_anywhere(task: str) -> str:

@@ -71,6 +71,8 @@ class Work:
     """Asked for by `--task`, not as one of a suite."""
     limit: int | None = None
     """The suite's own limit, which `--limit` overrides."""
+    task: str | None = None
+    """What `--task` takes for this benchmark alone, if not its name."""
 
 
 def _whole(benchmarks: Sequence[Benchmark]) -> tuple[Work, ...]:

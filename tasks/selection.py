@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from evalq.errors import InputError, suggest
@@ -72,12 +73,13 @@ def _own_suite(path: Path, find: Callable[[str], Benchmark]) -> list[Work]:
         try:
             if entry.task in SUITES:
                 raise InputError(f'"{entry.task}" is a suite. List its benchmarks, or add --suite {entry.task}.')
-            benchmark = find(str(path.parent / Path(entry.task).expanduser()) if _is_file(entry.task) else entry.task)
+            task = str(path.parent / Path(entry.task).expanduser()) if _is_file(entry.task) else entry.task
+            benchmark = find(task)
             if benchmark.zero_shot_only and any(entry.k or ()):
                 raise InputError(f"{benchmark.name} is zero-shot only. Leave out k.")
         except InputError as error:
             raise InputError(f"Entry {number} of {path}: {error}") from None
-        work.append(Work(benchmark, tuple(entry.k or benchmark.ks), limit=entry.limit))
+        work.append(Work(benchmark, tuple(entry.k or benchmark.ks), limit=entry.limit, task=task))
     return work
 
 
@@ -98,10 +100,11 @@ def select(suites: Sequence[str], tasks: Sequence[str], ks: Sequence[int] | None
         return found.get(key) or found.setdefault(key, benchmark_named(task))
 
     asked = [work for suite in suites for work in _suite_named(suite, find)]
-    for benchmark in map(find, tasks):
+    for task in tasks:
+        benchmark = find(task)
         if benchmark.zero_shot_only and ks and 0 not in ks:
             raise InputError(f"{benchmark.name} is zero-shot only. Leave out --k, or use --k 0.")
-        asked.append(Work(benchmark, benchmark.ks, named=True))
+        asked.append(Work(benchmark, benchmark.ks, named=True, task=task))
 
     chosen: dict[str, Work] = {}
     for work in asked:
@@ -111,5 +114,5 @@ def select(suites: Sequence[str], tasks: Sequence[str], ks: Sequence[int] | None
             raise InputError(f"Two tasks would both be called {benchmark.name}. Rename one of them.")
         own = earlier.ks + work.ks if ks is None or benchmark.zero_shot_only else ks
         limit = earlier.limit and work.limit and max(earlier.limit, work.limit)
-        chosen[benchmark.name] = Work(benchmark, tuple(sorted(set(own))), work.named, limit)
+        chosen[benchmark.name] = replace(work, ks=tuple(sorted(set(own))), limit=limit)
     return list(chosen.values())

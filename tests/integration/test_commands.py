@@ -265,6 +265,18 @@ def test_the_reports_command_names_the_same_jobs(run, user):
     assert [(job["key"], job["reused"]) for job in again] == [(job.key, True) for job in done.jobs]
 
 
+def test_the_reports_command_for_a_suite_file_adds_no_job(run, user):
+    (user.folder / "own").mkdir()
+    (user.folder / "own" / "t.csv").write_text("x,y\n" + "".join(f"{at % 3},{at % 2}\n" for at in range(50)))
+    entries = [{"task": "t.csv:y", "k": [0, 2]}, {"task": "t.csv:x", "k": [1]}, {"task": "smoke_qa", "k": [0]}]
+    (user.folder / "own" / "suite.yaml").write_text(json.dumps(entries))
+    done = evaluate(checkpoint(user.folder / "m"), suite="own/suite.yaml")
+    commands = read(run, "report")["commands"]
+    again = [job["key"] for command in commands for job in read(run, *shlex.split(command)[1:], "--detach")["jobs"]]
+    assert len(done.jobs) == 4
+    assert sorted(again) == sorted(job.key for job in done.jobs)
+
+
 def test_tables_that_do_not_fit_are_listed_and_the_rest_averaged_apart(run, user):
     suite = user.folder / "data/amlb"
     suite.mkdir()
