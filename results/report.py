@@ -14,10 +14,9 @@ from evalq.results.display import Sheet, label, number, with_interval
 from evalq.results.published import Reference, references
 from evalq.results.scores import Estimate, Result, Run
 from evalq.tasks.packing import set_fields
-from evalq.tasks.protocols import PROTOCOLS
+from evalq.tasks.protocols import LM_EVAL_SHARES, PROTOCOLS
 
-_BESIDE_THE_HEADLINE = ("accuracy_normalized", "perplexity", "acc", "acc_norm", "exact_match")
-"""The last three exist only where they were asked for: by `--protocol harness`, or by a task's file."""
+_BESIDE_THE_HEADLINE = ("accuracy_normalized", "perplexity", *LM_EVAL_SHARES)
 _LM_EVAL_TRANSLATION = ("sacrebleu", "chrf", "ter")
 _FRAMING = "from k = 1 the prompt is a fill-in-the-blank, which lowers small models' scores"
 _CONTAMINATED = {"lambada": "43%", "triviaqa": "17%"}

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from evalq.tasks.protocols import LM_EVAL_SHARES
 from evalq.tasks.text import bleu
 
 Array = NDArray[np.float64]
@@ -43,9 +44,8 @@ def _corpus(name: str) -> Metric:
 
 
 _SHARES = ("accuracy", "accuracy_normalized", "accuracy_last_token", "flexible_match", "no_terminator", "no_label")
-_LM_EVAL_SHARES = ("acc", "acc_norm", "exact_match")
 METRICS: dict[str, Metric] = {
-    **{name: _mean(name) for name in _SHARES + _LM_EVAL_SHARES},
+    **{name: _mean(name) for name in _SHARES + LM_EVAL_SHARES},
     "perplexity": _perplexity("words"),
     "bits_per_byte": Metric("loss", ("logprob", "bytes"), lambda logprob, size: -logprob / size / np.log(2)),
     **{name: _corpus(name) for name in bleu.NAMES},

@@ -7,6 +7,9 @@ from evalq.errors import InputError
 
 Prompts = Literal["papers", "lm-eval"]
 
+LM_EVAL_SHARES = ("acc", "acc_norm", "exact_match")
+"""Metrics that exist only where they were asked for: by the protocol `harness`, or by a task's file."""
+
 
 @dataclass(frozen=True)
 class Protocol:

@@ -10,6 +10,7 @@ from evalq.tasks.data.splits import Row, Rows
 from evalq.tasks.own.rows import find_files, read_rows
 from evalq.tasks.own.spec import SHAPE_METRICS, MatchRule, Shape, TaskSpec, read_task
 from evalq.tasks.own.templates import Template, fill
+from evalq.tasks.protocols import LM_EVAL_SHARES
 from evalq.tasks.text.answers import Match
 from evalq.tasks.text.benchmark import Style, TextBenchmark
 from evalq.tasks.text.definition import Definition, Example, ShapeName
@@ -22,7 +23,7 @@ _SHAPES: dict[Shape, ShapeName] = {
     "translation": "translation",
     "perplexity": "document",
 }
-_ON_REQUEST = ("acc", "acc_norm", "exact_match", "chrf", "ter")
+_ON_REQUEST = (*LM_EVAL_SHARES, "chrf", "ter")
 
 
 def own_task(path: Path) -> TextBenchmark:
