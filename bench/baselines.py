@@ -17,7 +17,7 @@ from huggingface_hub import snapshot_download
 from threadpoolctl import threadpool_limits
 
 from evalq.tasks.benchmark import Frozen
-from evalq.tasks.catalogue import SUITES
+from evalq.tasks.builtin.catalogue import SUITES
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.evaluation import evaluate
@@ -52,7 +52,7 @@ def baselines(k: int, conditions: Conditions) -> None:
 
 
 def ranking(name: str, k: int, conditions: Conditions) -> None:
-    from evalq.workers.engine.load import load
+    from evalq.workers.engine.loading.load import load
 
     folder = name if Path(name).is_dir() else snapshot_download(name, allow_patterns=["*.json", "*.safetensors"])
     model = load(folder, folder, dtype="float32", device="cpu")

@@ -8,9 +8,9 @@ from pathlib import Path
 from evalq.scheduler.ledger import leases
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.leases import Lease
-from evalq.scheduler.plan import FrozenTask
+from evalq.scheduler.queue.plan import FrozenTask
 from evalq.tasks.benchmark import Frozen, Shard
-from evalq.tasks.catalogue import SUITES
+from evalq.tasks.builtin.catalogue import SUITES
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.packing import Blob, unpack
 from evalq.tasks.records import Instance, Outcome, Record, Statistics

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
-from evalq.results import storage
-from evalq.results.scores import Cost, Run
-from evalq.results.summarize import summarize
-from evalq.scheduler.exports import ExportedJob, ExportedRecords, ExportedRun
-from evalq.scheduler.jobs import VERSION, JobSpec
+from evalq.results.records import storage
+from evalq.results.records.scores import Cost, Run
+from evalq.results.records.summarize import summarize
 from evalq.scheduler.ledger import transfer
 from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.queue.jobs import VERSION, JobSpec
+from evalq.scheduler.transfer.exports import ExportedJob, ExportedRecords, ExportedRun
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.packing import digest, unpack
 from evalq.tasks.records import Instance, Outcome, Record

@@ -7,10 +7,10 @@ import torch
 
 from bench.engine_peers import print_header, print_row
 from bench.gpu_work import llama, numbers
-from evalq.workers.engine.load import engine_for
-from evalq.workers.engine.packed import Packed
-from evalq.workers.engine.path import Budget, ForwardPath
-from evalq.workers.engine.rows import TokenRow
+from evalq.workers.engine.loading.load import engine_for
+from evalq.workers.engine.paths.base import Budget, ForwardPath
+from evalq.workers.engine.paths.packed import Packed
+from evalq.workers.engine.tokenizing.rows import TokenRow
 
 _WAITS = ("aten::_local_scalar_dense", "aten::nonzero", "cudaStreamSynchronize")
 

@@ -19,8 +19,8 @@ from bench.engine_rate import matmul_rate, needed_operations
 from bench.engine_work import WORK, Work, shards
 from evalq.errors import EvalqError
 from evalq.tasks.requests import Generate, Request
-from evalq.workers.engine import files
-from evalq.workers.engine.estimate import estimator
+from evalq.workers.engine.loading import files
+from evalq.workers.engine.loading.estimate import estimator
 
 SMOLLM, HYBRID = "HuggingFaceTB/SmolLM2-135M", "hybrid"
 MODELS = ("openai-community/gpt2", SMOLLM, HYBRID)

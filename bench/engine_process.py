@@ -14,7 +14,7 @@ import transformers
 
 from bench.engine_peers import Answer, Evalq, LmEval, Tool
 from evalq.tasks.requests import Request, Score
-from evalq.workers.engine.load import load
+from evalq.workers.engine.loading.load import load
 
 Name = Literal["evalq", "lm-eval"]
 

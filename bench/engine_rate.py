@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from evalq.workers.engine.rows import TokenRow
-from evalq.workers.engine.tokens import common_length
+from evalq.workers.engine.tokenizing.rows import TokenRow
+from evalq.workers.engine.tokenizing.tokens import common_length
 
 
 def matmul_rate(device: str = "cpu", dtype: torch.dtype = torch.float32, size: int = 2048) -> float:

@@ -14,8 +14,8 @@ from evalq.tasks.packing import unpack
 from evalq.tasks.protocols import PROTOCOLS
 from evalq.tasks.requests import Generate, Request, Response, Score, ScoreText
 from evalq.tasks.selection import benchmark_named
-from evalq.workers.engine import files
-from evalq.workers.engine.estimate import Estimator
+from evalq.workers.engine.loading import files
+from evalq.workers.engine.loading.estimate import Estimator
 
 
 @dataclass(frozen=True)

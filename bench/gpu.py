@@ -15,8 +15,8 @@ from bench.engine_rate import matmul_rate, needed_operations
 from bench.gpu_baseline import Baseline
 from bench.gpu_work import SHAPES, WORK, llama, numbers
 from evalq.tasks.requests import Request
-from evalq.workers.engine import gpu, memory
-from evalq.workers.engine.load import engine_for
+from evalq.workers.engine.hardware import gpu, memory
+from evalq.workers.engine.loading.load import engine_for
 
 _BATCH_SIZES = (8, 16, 32, 64, 128, 256)
 

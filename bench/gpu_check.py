@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from evalq.workers import driver
+from evalq.workers.gpus import driver
 
 ROOT = Path(__file__).parent.parent
 _SECONDS, _TEST_SECONDS, _VLLM_SECONDS = 570, 240, 600

@@ -21,10 +21,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from evalq.errors import UnavailableError
-from evalq.tasks.catalogue import GPT3
+from evalq.tasks.builtin.catalogue import GPT3
 from evalq.tasks.conditions import Conditions
+from evalq.tasks.contamination import find_overlap
 from evalq.tasks.data.sources import Sources
-from evalq.tasks.overlap import find_overlap
 
 Texts = dict[str, dict[str, str]]
 PLANTED = 25  # of each benchmark

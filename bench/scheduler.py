@@ -12,16 +12,16 @@ from contextlib import contextmanager
 import psutil
 import sqlalchemy as sa
 
-from evalq.api.submission import Submission
 from evalq.scheduler.ledger import leases, schema
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.overview import overview
 from evalq.scheduler.models import inspection
 from evalq.scheduler.models.refs import ResolvedModel
 from evalq.settings import Settings
+from evalq.submitting.submission import Submission
 from evalq.workers.backends.base import ModelOptions
-from evalq.workers.devices import Device
-from evalq.workers.supervision import Supervisor
+from evalq.workers.gpus.devices import Device
+from evalq.workers.runtime.worker_pool import Supervisor
 from tests.support import costless, synthetic
 from tests.support.servers import Servers, until
 

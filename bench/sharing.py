@@ -26,7 +26,7 @@ from evalq.tasks.protocols import PROTOCOLS
 from evalq.tasks.records import Record
 from evalq.tasks.requests import Model
 from evalq.tasks.selection import benchmark_named
-from evalq.workers.engine.load import engine_for
+from evalq.workers.engine.loading.load import engine_for
 
 SHARED = PROTOCOLS["fast"]
 WAYS = {"shared": SHARED, "per instance": replace(SHARED, text_block=1)}

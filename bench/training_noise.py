@@ -15,14 +15,14 @@ from unittest.mock import patch
 
 import torch
 
-from evalq.api.gating import SequentialSubmitter
-from evalq.api.local_services import LocalServices
-from evalq.api.watch import Policy, Watch
-from evalq.results.compare import Gate
-from evalq.results.sequential import NIGHTLY_ALPHA
+from evalq.nightly.gating import SequentialSubmitter
+from evalq.nightly.watch import Policy, Watch
+from evalq.results.verdicts.compare import Gate
+from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
 from evalq.scheduler.ledger import leases
 from evalq.scheduler.ledger.database import Ledger
-from evalq.workers.engine.load import engine_for
+from evalq.submitting.local_services import LocalServices
+from evalq.workers.engine.loading.load import engine_for
 from tests import tiny
 from tests.support import synthetic
 
@@ -67,9 +67,9 @@ def watch(folder: Path, series: str) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch, patch("evalq.api.submitting.start_workers"):
+    with tempfile.TemporaryDirectory() as scratch, patch("evalq.submitting.submitter.start_workers"):
         os.environ["EVALQ_HOME"] = f"{scratch}/home"
         train(run := Path(scratch, "run"))
         watch(run, "allowing for noise")
-        with patch("evalq.api.judging.noise_in", lambda _, cells, __: [{} for _ in cells]):
+        with patch("evalq.nightly.baselines.noise_in", lambda _, cells, __: [{} for _ in cells]):
             watch(run, "not allowing for it")

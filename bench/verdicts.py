@@ -10,9 +10,9 @@ from statistics import fmean, median
 
 import numpy as np
 
-from evalq.results.compare import Cell, Gate
-from evalq.results.sample import Sample
-from evalq.results.sequential import NIGHTLY_ALPHA
+from evalq.results.records.instance_stats import Sample
+from evalq.results.verdicts.compare import Cell, Gate
+from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
 from tests.support.simulated import SimulatedBenchmark, SimulatedSeries, drops_caught, false_alarms, judged, regressed
 
 SUITE = ((200, 1024, 2032, 5153) * 20)[:77]

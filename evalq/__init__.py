@@ -7,16 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evalq.api.gating import gate
     from evalq.api.models import forget, models, rename
     from evalq.api.results import best, compare, instances, logs, report, scores
-    from evalq.api.submission import JobStatus, Status, Submission, status
-    from evalq.api.submitting import submit
     from evalq.api.transfer import export_results, import_results
     from evalq.callback import EvalqCallback
     from evalq.errors import EvalqError
-    from evalq.results.compare import Comparison
-    from evalq.results.report import Report
+    from evalq.nightly.gating import gate
+    from evalq.results.reports.report import Report
+    from evalq.results.verdicts.compare import Comparison
+    from evalq.submitting.submission import JobStatus, Status, Submission, status
+    from evalq.submitting.submitter import submit
 
 __all__ = [
     "Comparison", "EvalqCallback", "EvalqError", "JobStatus", "Report", "Status", "Submission",
@@ -25,16 +25,16 @@ __all__ = [
 ]  # fmt: skip
 
 _MODULES = {
-    "api.gating": ("gate",),
+    "nightly.gating": ("gate",),
     "api.models": ("forget", "models", "rename"),
     "api.results": ("best", "compare", "instances", "logs", "report", "scores"),
-    "api.submission": ("JobStatus", "Status", "Submission", "status"),
-    "api.submitting": ("submit",),
+    "submitting.submission": ("JobStatus", "Status", "Submission", "status"),
+    "submitting.submitter": ("submit",),
     "api.transfer": ("export_results", "import_results"),
     "callback": ("EvalqCallback",),
     "errors": ("EvalqError",),
-    "results.compare": ("Comparison",),
-    "results.report": ("Report",),
+    "results.verdicts.compare": ("Comparison",),
+    "results.reports.report": ("Report",),
 }
 
 

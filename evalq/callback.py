@@ -12,12 +12,12 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from evalq.api.submitting import submit
 from evalq.errors import describe
 from evalq.scheduler import processes
 from evalq.scheduler.models import checkpoints, weights
 from evalq.scheduler.models.inspection import HOLDS
 from evalq.settings import rotate
+from evalq.submitting.submitter import submit
 
 _log = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class EvalqCallback(TrainerCallback):  # type: ignore[misc]
         rotate(checkpoint.parent / "evalq.log")
         with (checkpoint.parent / "evalq.log").open("ab") as log:
             process = processes.start(
-                "evalq.api.handoff",
+                "evalq.nightly.handoff",
                 order,
                 env=environment,
                 stdin=subprocess.DEVNULL,

@@ -54,7 +54,7 @@ class Settings(BaseSettings):
     allow_code_execution: bool = False
     unsandboxed_code: bool = False
     backends: str = ""
-    loader: str = "evalq.workers.engine.load:load"
+    loader: str = "evalq.workers.engine.loading.load:load"
     vllm: str = "vllm"
     concurrency: int | None = Field(default=None, gt=0, le=4096)
     model_cache_gb: PositiveFloat = 200

@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from evalq.results.scores import Estimate
+from evalq.results.records.scores import Estimate
 
 BEST, APART, LOWER, BARS = "★", "†", "↓", "▁▂▃▄▅▆▇█"
 """Marks of the best score, of one under other settings and of a metric where lower is better; and a curve in text."""

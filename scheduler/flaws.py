@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from evalq.errors import EvalqError
-from evalq.scheduler.jobs import Job
 from evalq.scheduler.ledger import leases, records
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.models import quantization, weights
@@ -20,12 +19,13 @@ from evalq.scheduler.models.locations import Location
 from evalq.scheduler.models.refs import ResolvedModel
 from evalq.scheduler.models.repositories import read_config
 from evalq.scheduler.models.tokenizer_files import TokenizerFiles
-from evalq.tasks.chat import ChatFormat
-from evalq.tasks.outputs import MARKS, THOUGHT_MARKS, keeps_thought, open_mark
+from evalq.scheduler.queue.jobs import Job
 from evalq.tasks.packing import unpack
+from evalq.tasks.prompting.chat import ChatFormat
+from evalq.tasks.prompting.outputs import MARKS, THOUGHT_MARKS, keeps_thought, open_mark
 from evalq.tasks.records import Instance
+from evalq.tasks.scorers.bleu import UNSPACED
 from evalq.tasks.scorers.matching import RULES, without_foreign_punctuation
-from evalq.tasks.text.bleu import UNSPACED
 from evalq.tasks.text.definition import GENERATING
 
 

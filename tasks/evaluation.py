@@ -11,8 +11,8 @@ from typing import Any, cast
 from pydantic import TypeAdapter
 
 from evalq.errors import ScorerError
-from evalq.tasks.chat import ChatFormat
-from evalq.tasks.decoding import Decoding
+from evalq.tasks.prompting.chat import ChatFormat
+from evalq.tasks.prompting.decoding import Decoding
 from evalq.tasks.records import Exchange, Outcome, Record
 from evalq.tasks.requests import Model
 from evalq.tasks.scorers import table as table_scorer

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evalq.tasks.protocols import LM_EVAL_SHARES
-from evalq.tasks.text import bleu
+from evalq.tasks.scorers import bleu
 
 PASS_AT_K = re.compile(r"pass@[0-9]+")
 Array = NDArray[np.float64]

@@ -7,9 +7,17 @@ from pathlib import Path
 
 from evalq.errors import InputError, suggest
 from evalq.tasks.benchmark import Benchmark
-from evalq.tasks.catalogue import BENCHMARKS, LM_EVAL_NAMES, RESERVED_NAMES, SUITES, TASK_FIELDS, Work, published_tables
-from evalq.tasks.custom.spec import read_suite, read_tasks
-from evalq.tasks.custom.task import TaskFile
+from evalq.tasks.builtin.catalogue import (
+    BENCHMARKS,
+    LM_EVAL_NAMES,
+    RESERVED_NAMES,
+    SUITES,
+    TASK_FIELDS,
+    Work,
+    published_tables,
+)
+from evalq.tasks.files.spec import read_suite, read_tasks
+from evalq.tasks.files.task import TaskFile
 from evalq.tasks.tables.benchmark import TableBenchmark
 from evalq.tasks.tables.members import members
 

@@ -53,7 +53,8 @@ def empty_mlflow():
     path = Path(tempfile.gettempdir(), f"evalq-tests-{os.getuid()}", f"mlflow-{version('mlflow')}.db")
     if not path.exists():  # it appears whole, under a lock
         path.parent.mkdir(exist_ok=True)
-        code = f"from evalq.results.tracking import create_store; create_store('sqlite:///{path}', '{path.parent}')"
+        code = "from evalq.results.tracking.tracker import create_store\n"
+        code += f"create_store('sqlite:///{path}', '{path.parent}')"
         subprocess.run([sys.executable, "-c", code], check=True)
     return path
 

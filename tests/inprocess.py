@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from evalq.api import submitting
 from evalq.cli.main import main
 from evalq.scheduler.ledger import leases
 from evalq.scheduler.ledger.database import Ledger
+from evalq.submitting import submitter
 from tests.support import costless, synthetic
 
 
@@ -19,7 +19,7 @@ def as_user(user):
         for name in ("EVALQ_HOME", "EVALQ_DATA"):
             patch.setenv(name, user.environment[name])
         patch.chdir(user.folder)
-        patch.setattr(submitting, "start_workers", lambda *_: None)
+        patch.setattr(submitter, "start_workers", lambda *_: None)
         yield
 
 
@@ -38,7 +38,7 @@ def work_off():
 
 def evaluate(model, **options):
     """Submit, and work the jobs off with the costless model. Nothing is published."""
-    submission = submitting.submit(model, **options)
+    submission = submitter.submit(model, **options)
     work_off()
     return submission.status()
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from evalq.api.local_services import LocalServices
+from evalq.submitting.local_services import LocalServices
 from tests import inprocess
 from tests.support.costless import checkpoint
 
@@ -40,7 +40,7 @@ def working():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(LocalServices, "keep_running", lambda *_: inprocess.work_off())
         patch.setattr(LocalServices, "publish", lambda *_: None)
-        patch.setattr("evalq.api.gating.POLL_SECONDS", 0)
+        patch.setattr("evalq.nightly.gating.POLL_SECONDS", 0)
         yield
 
 

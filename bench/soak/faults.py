@@ -110,7 +110,7 @@ class Faults:
         return bool(self._site.rows(sa.select(publications.c.token).where(publications.c.token.is_not(None))))
 
     def kill_publishers(self, rng: random.Random) -> bool:
-        return self._publishing() and _kill(self._site.user.processes("evalq.scheduler.publish"))
+        return self._publishing() and _kill(self._site.user.processes("evalq.scheduler.publishing.publisher"))
 
     def _take_time(self, path: str, body: object) -> None:
         self._asked = time.monotonic()

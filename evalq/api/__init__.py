@@ -1,1 +1,1 @@
-"""The operations behind the command line. Only this package joins the layers."""
+"""The Python API for reading and managing results, and for looking at benchmarks."""

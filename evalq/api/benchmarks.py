@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from evalq.api.home import Say, sources_of
 from evalq.errors import UnavailableError
-from evalq.scheduler import plan
+from evalq.home import Say, sources_of
+from evalq.scheduler.queue import plan
 from evalq.settings import Settings
 from evalq.tasks.evaluation import first_prompt
 from evalq.tasks.packing import unpack

@@ -4,16 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from evalq.api.home import Say, ledger_of, sources_of
-from evalq.api.local_services import LocalServices
 from evalq.api.lookup import Lookup
 from evalq.errors import InputError, UnavailableError
+from evalq.home import Say, ledger_of, sources_of
 from evalq.scheduler.ledger import records
 from evalq.scheduler.ledger.database import Ledger
-from evalq.scheduler.plan import Selection, Unavailable, unavailable
+from evalq.scheduler.queue.plan import Selection, Unavailable, unavailable
 from evalq.settings import Settings
+from evalq.submitting.local_services import LocalServices
+from evalq.tasks.contamination import Overlap, find_overlap
 from evalq.tasks.data.text import Charset
-from evalq.tasks.overlap import Overlap, find_overlap
 from evalq.tasks.packing import digest
 from evalq.tasks.text.benchmark import TextBenchmark
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from evalq.api.home import ledger_of
 from evalq.errors import InputError
-from evalq.results.deletions import deleted_runs
+from evalq.home import ledger_of
 from evalq.results.display import listing
-from evalq.results.scores import Result
+from evalq.results.records.scores import Result
+from evalq.results.tracking.deletions import deleted_runs
 from evalq.scheduler.ledger import inventory, records
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.models import names

@@ -7,16 +7,16 @@ from dataclasses import replace
 from datetime import datetime
 from fnmatch import fnmatchcase
 
-from evalq.api.home import Name, Say, listed, log
-from evalq.api.local_services import LocalServices
 from evalq.api.lookup import Lookup, results_ledger
 from evalq.errors import InputError
+from evalq.home import Name, Say, listed, log
 from evalq.scheduler.ledger import inventory
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.inventory import Forgotten
 from evalq.scheduler.models import names
 from evalq.scheduler.models.names import KnownModel
 from evalq.settings import Settings
+from evalq.submitting.local_services import LocalServices
 
 
 def models(

@@ -8,26 +8,26 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
-from evalq.api.home import Ks, Name, Names, ProtocolName, ledger_of, listed, listed_ks
 from evalq.api.lookup import Lookup, Named, results_ledger
 from evalq.errors import InputError
-from evalq.results.best import Best, choose_best
-from evalq.results.choose import Grid, choose, not_chosen, passed_over
-from evalq.results.compare import Cell, Comparison, Gate, Pair
-from evalq.results.compare import compare as compare_pairs
+from evalq.home import Ks, Name, Names, ProtocolName, ledger_of, listed, listed_ks
 from evalq.results.display import listing
-from evalq.results.frame import scores_frame
-from evalq.results.imports import aligned, on_shared_headlines
-from evalq.results.recipes import WITH_SEEDS, WITHOUT_SEEDS, RecipeComparison, compare_recipes
-from evalq.results.report import Report
-from evalq.results.reproduce import selectable
-from evalq.results.scores import Result, Run
-from evalq.scheduler.jobs import State
+from evalq.results.records.choose import Grid, choose, not_chosen, passed_over
+from evalq.results.records.imports import aligned, on_shared_headlines
+from evalq.results.records.scores import Result, Run
+from evalq.results.reports.frame import scores_frame
+from evalq.results.reports.report import Report
+from evalq.results.reports.reproduce import selectable
+from evalq.results.verdicts.best import Best, choose_best
+from evalq.results.verdicts.compare import Cell, Comparison, Gate, Pair
+from evalq.results.verdicts.compare import compare as compare_pairs
+from evalq.results.verdicts.recipes import WITH_SEEDS, WITHOUT_SEEDS, RecipeComparison, compare_recipes
 from evalq.scheduler.ledger import attempts, records
 from evalq.scheduler.ledger.attempts import JobLog
 from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.queue.jobs import State
 from evalq.settings import Settings
-from evalq.tasks.catalogue import Work
+from evalq.tasks.builtin.catalogue import Work
 from evalq.tasks.protocols import protocol_named
 from evalq.tasks.records import Instance
 from evalq.tasks.selection import select
@@ -166,10 +166,10 @@ def compare(
 
 
 def comparison_html(comparison: Comparison) -> str:
-    from evalq.scheduler import publish
+    from evalq.scheduler.publishing import publisher
 
     with ledger_of(Settings.load()) as ledger:
-        return publish.comparison_html(ledger, comparison)
+        return publisher.comparison_html(ledger, comparison)
 
 
 def _key_of(ledger: Ledger, lookup: Lookup, job: str) -> tuple[str, State] | None:

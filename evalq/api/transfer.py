@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from evalq.api.home import Name, Say, listed, log
 from evalq.api.lookup import Lookup, results_ledger
 from evalq.api.models import update_mlflow
 from evalq.errors import InputError
-from evalq.results.scores import Run
-from evalq.scheduler import exports, lm_eval_output
-from evalq.scheduler.exports import ExportedJob, ExportedRun
+from evalq.home import Name, Say, listed, log
+from evalq.results.records.scores import Run
 from evalq.scheduler.ledger import inventory, transfer
 from evalq.scheduler.models import names
 from evalq.scheduler.models.names import KnownModel
 from evalq.scheduler.models.refs import Naming
+from evalq.scheduler.transfer import exports, lm_eval_import
+from evalq.scheduler.transfer.exports import ExportedJob, ExportedRun
 from evalq.settings import Settings
 from evalq.tasks.data.sources import written_whole
 
@@ -83,8 +83,8 @@ def import_results(path: Name, *, say: Say = log) -> Transferred:
     if not given.exists():
         raise InputError(f"There is no file or folder {given}. Give what `evalq export` or lm-eval wrote.")
     jobs: Iterable[ExportedJob]
-    if lm_eval_output.may_be(given):
-        jobs = lm_eval_output.read(given, say)
+    if lm_eval_import.may_be(given):
+        jobs = lm_eval_import.read(given, say)
         runs = [each for job in jobs for each in job.runs]
     else:
         runs, jobs = exports.check(given), exports.read(given)

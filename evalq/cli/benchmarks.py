@@ -15,8 +15,8 @@ from evalq.errors import InputError
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from evalq.scheduler.plan import Selection
-    from evalq.tasks.catalogue import Work
+    from evalq.scheduler.queue.plan import Selection
+    from evalq.tasks.builtin.catalogue import Work
 
 _EXAMPLES = 3
 
@@ -32,7 +32,7 @@ def tasks(
     json: o.Json = False,
 ) -> None:
     """List the benchmarks, print a prompt, or download data."""
-    from evalq.tasks.catalogue import BENCHMARKS, SUITES, search
+    from evalq.tasks.builtin.catalogue import BENCHMARKS, SUITES, search
     from evalq.tasks.data.yaml_file import read_yaml
 
     if tables:
@@ -60,7 +60,7 @@ def _list_tables(suite: str, json: bool) -> None:
 
 
 def _list_benchmarks(works: "Sequence[Work]", json: bool) -> None:
-    from evalq.tasks.catalogue import SUITES
+    from evalq.tasks.builtin.catalogue import SUITES
 
     fields = ("name", "about", "topic", "size", "metric")
     listed: list[dict[str, Any]] = [

@@ -19,7 +19,7 @@ from evalq.errors import InputError, redact
 from evalq.results.display import Sheet, printable
 
 if TYPE_CHECKING:
-    from evalq.scheduler.plan import Unavailable
+    from evalq.scheduler.queue.plan import Unavailable
 
 REGRESSED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 1, 2, 3, 130
 """Exit codes."""

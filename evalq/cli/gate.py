@@ -50,8 +50,8 @@ def gate(
 ) -> None:
     """Evaluate BASE and NEW in growing steps, until each cell is decided. Prints and exits as compare does."""
     given = dict(locals())
-    from evalq.api import gating
     from evalq.cli.progress import Meter
+    from evalq.nightly import gating
 
     chosen_format(given)  # a mistake in it shows before the work
     options = o.arguments({name: value for name, value in given.items() if name not in ("format", "output", "json")})

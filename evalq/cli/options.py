@@ -11,7 +11,7 @@ from evalq.errors import InputError
 
 if TYPE_CHECKING:
     from evalq.api.results import Selectors
-    from evalq.scheduler.plan import Selection
+    from evalq.scheduler.queue.plan import Selection
 
 _WORK, _CHAT, _MODEL, _RUNNING = "What to evaluate", "Chat and sampling", "The model", "Running"
 _MAX_RANGE = 1025
@@ -102,7 +102,7 @@ def arguments(given: Given) -> dict[str, Any]:
 
 
 def selection(given: Given) -> "Selection":
-    from evalq.api.options import selection_of
+    from evalq.submitting.options import selection_of
 
     return selection_of(arguments(given))
 

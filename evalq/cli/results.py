@@ -15,7 +15,7 @@ from evalq.results.display import Sheet, as_csv
 
 if TYPE_CHECKING:
     from evalq.api.results import Selectors
-    from evalq.results.compare import Comparison
+    from evalq.results.verdicts.compare import Comparison
     from evalq.tasks.records import Instance
 
 Format = Annotated[
@@ -85,7 +85,7 @@ def report(
     """Rank models and show their scores with intervals, from the largest runs that they have in common."""
     given = dict(locals())
     from evalq.api import results
-    from evalq.results.pages import report_page
+    from evalq.results.reports.html.pages import report_page
 
     found = results.report(*models or (), **selectors_of(given))
     others: dict[str, Callable[..., Any]] = {"html": lambda: report_page(found), "rows": found.rows}
@@ -124,7 +124,7 @@ def compare(
 
 def conclude_comparison(given: o.Given, found: "Comparison") -> None:
     from evalq.api import results
-    from evalq.results.verdicts import rows, sheet
+    from evalq.results.verdicts.wording import rows, sheet
 
     others = {"html": lambda: results.comparison_html(found), "rows": lambda: rows(found), "json": found.to_dict}
     _emit(given, lambda: sheet(found), others)

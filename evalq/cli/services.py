@@ -30,8 +30,8 @@ def worker(
     ] = False,
 ) -> None:
     """Run one worker on each GPU, and restart any that dies. SIGTERM hands their shards back at once."""
-    from evalq.api.services import work
-    from evalq.workers.logs import log_to_stderr
+    from evalq.operations.services import work
+    from evalq.workers.runtime.logs import log_to_stderr
 
     log_to_stderr()
     queues = [name for names in queue or ["default"] for name in names.split(",")]
@@ -43,7 +43,7 @@ def ui(
     port: Annotated[int | None, Option(min=1, max=65535, help="EVALQ_UI_PORT, or 5000 (macOS: 5001).")] = None,
 ) -> None:
     """Serve MLflow on loopback, and print the links that open on the results."""
-    from evalq.api import services
+    from evalq.operations import services
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -59,7 +59,7 @@ def metrics(
     host: Annotated[str, Option(help="The address to listen on. The endpoint has no login.")] = "127.0.0.1",
 ) -> None:
     """Serve the queue's depth, throughput, failures and last verdicts to Prometheus."""
-    from evalq.api.metrics import serving
+    from evalq.operations.prometheus import serving
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), serving(host, port, say) as bound:
@@ -69,7 +69,7 @@ def metrics(
 
 def doctor(json: o.Json = False) -> None:
     """Check the ledger, the broker, MLflow, the GPU, the disk and the data. Exits 3 if any check fails."""
-    from evalq.api.doctor import examine
+    from evalq.operations.doctor import examine
 
     findings = []
     for finding in examine():
@@ -87,7 +87,7 @@ def prune(
     json: o.Json = False,
 ) -> None:
     """Free old prompts, outputs, stored responses and unused caches. Scores and comparisons stay."""
-    from evalq.api import services
+    from evalq.operations import services
 
     jobs, freed, swept = services.prune(o.read_seconds("--older-than", older_than), dry_run=dry_run, say=say)
     if json:

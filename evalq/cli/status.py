@@ -12,9 +12,9 @@ from evalq.cli.console import say, show
 from evalq.results.display import counted
 
 if TYPE_CHECKING:
-    from evalq.api.submission import JobStatus, Status, Submission
     from evalq.scheduler.ledger.overview import Overview
     from evalq.settings import Settings
+    from evalq.submitting.submission import JobStatus, Status, Submission
 
 
 def wait_for(submission: "Submission") -> "Status":
@@ -96,8 +96,8 @@ def status(
     json: o.Json = False,
 ) -> None:
     """Show the queues, the workers and a submission's jobs."""
-    from evalq.api.submission import NOTHING_YET, look_up, overview_of
     from evalq.settings import Settings
+    from evalq.submitting.submission import NOTHING_YET, look_up, overview_of
 
     settings = Settings.load()
     found = look_up(settings, submission)
@@ -115,7 +115,7 @@ def status(
 
 def cancel(submission: Annotated[str, Argument(help="Its id, or the start of it.")], json: o.Json = False) -> None:
     """Withdraw a submission. Its finished shards are kept, and jobs that another submission wants go on."""
-    from evalq.api.submission import Submission
+    from evalq.submitting.submission import Submission
 
     found = Submission.find(submission)
     stopped, shared = found.cancel()

@@ -15,8 +15,8 @@ from evalq.errors import InputError
 from evalq.results.display import counted
 
 if TYPE_CHECKING:
-    from evalq.api.dry_run import Planned
-    from evalq.scheduler.plan import Unavailable
+    from evalq.scheduler.queue.plan import Unavailable
+    from evalq.submitting.dry_run import Planned
 
 
 def _folders(words: Sequence[str]) -> Sequence[str]:
@@ -73,15 +73,15 @@ def submit(
     """Evaluate models, wait, and print their scores. The same command resumes, and finished work costs nothing."""
     given = o.arguments({name: value for name, value in locals().items() if name not in ("detach", "dry_run", "json")})
     given["model"] = [*model, *_folders(given.pop("expanded", ()))]
-    from evalq.api import submitting
     from evalq.settings import Settings
+    from evalq.submitting import submitter
 
     with messages_of_the_api():
         if dry_run:
-            from evalq.api.dry_run import dry_run as plan_only
+            from evalq.submitting.dry_run import dry_run as plan_only
 
             return _show_plan(*plan_only(**given), json)
-        submission, settings = submitting.submit(**given), Settings.load()
+        submission, settings = submitter.submit(**given), Settings.load()
     try:
         status = submission.status()
         reused = sum(job.reused for job in status.jobs)

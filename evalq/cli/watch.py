@@ -75,16 +75,16 @@ def watch(
 ) -> None:
     """Evaluate each new checkpoint, compare it with the baseline, and record the verdict."""
     given = dict(locals())
-    from evalq.api import judging
-    from evalq.api.gating import DEFAULT_DETECT, SequentialSubmitter
-    from evalq.api.home import ledger_of
-    from evalq.api.submitting import Submitter
-    from evalq.api.watch import Policy, Watch, series_id
-    from evalq.results.compare import Gate, worst
-    from evalq.results.sequential import NIGHTLY_ALPHA
-    from evalq.results.verdicts import sheet
+    from evalq.home import ledger_of
+    from evalq.nightly import baselines
+    from evalq.nightly.gating import DEFAULT_DETECT, SequentialSubmitter
+    from evalq.nightly.watch import Policy, Watch, series_id
+    from evalq.results.verdicts.compare import Gate, worst
+    from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
+    from evalq.results.verdicts.wording import sheet
     from evalq.scheduler.models.buckets import is_url
     from evalq.settings import Settings
+    from evalq.submitting.submitter import Submitter
 
     settings, pause, verdicts = Settings.load(), o.read_seconds("--every", every), []
     if not adaptive and (detect is not None or budget is not None):
@@ -109,7 +109,7 @@ def watch(
         raise InputError("--accept moves the baseline that --baseline fixes. Give one of them.")
     with ledger_of(settings) as ledger:
         if accept:
-            cells = judging.accept(ledger, series_id(settings.experiment, folder, series), folder, accept)
+            cells = baselines.accept(ledger, series_id(settings.experiment, folder, series), folder, accept)
             say(f"{accept} is now the baseline in {counted(cells, 'cell')}")
         if accept and not (suite or task):
             return

@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass, replace
 import sqlalchemy as sa
 
 from evalq.errors import InputError
-from evalq.scheduler.jobs import RunIds, State
 from evalq.scheduler.ledger import blobs, publications, schema
 from evalq.scheduler.ledger.database import Ledger, upsert
 from evalq.scheduler.ledger.records import DONE, RUN, of_models
 from evalq.scheduler.ledger.schema import baselines, entries, jobs, records, responses, runs
 from evalq.scheduler.models.names import KnownModel
+from evalq.scheduler.queue.jobs import RunIds, State
 
 
 def known(ledger: Ledger, *, hidden: bool = False) -> list[KnownModel]:

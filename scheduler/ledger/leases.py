@@ -13,9 +13,8 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from evalq.results.exchanges import Answered
-from evalq.results.storage import FORMAT, Stored
-from evalq.scheduler.jobs import JobSpec, Lane, State
+from evalq.results.records.exchanges import Answered
+from evalq.results.records.storage import FORMAT, Stored
 from evalq.scheduler.ledger import attempts, blobs, responses
 from evalq.scheduler.ledger.database import NOW, Ledger, clock, lasts, replace_rows
 from evalq.scheduler.ledger.responses import StoredResponses
@@ -23,6 +22,7 @@ from evalq.scheduler.ledger.schema import declines, entries, jobs, locations, re
 from evalq.scheduler.ledger.submissions import end, lock_queued
 from evalq.scheduler.ledger.workers import Profile
 from evalq.scheduler.models.locations import Location
+from evalq.scheduler.queue.jobs import JobSpec, Lane, State
 from evalq.tasks.packing import unpack
 
 MAX_CRASHES = 3
@@ -170,7 +170,7 @@ def commit_responses(ledger: Ledger, lease: Lease, answered: Answered | None) ->
 
 def commit_records(ledger: Ledger, lease: Lease, scored: Stored, used: StoredResponses) -> bool:
     """False if the lease was lost. The last shard's commit also sums up the job, which makes it due in MLflow."""
-    from evalq.results.summarize import summarize  # brings in SciPy, which `status` does without
+    from evalq.results.records.summarize import summarize  # brings in SciPy, which `status` does without
 
     key = lease.spec.key
     with ledger.write() as db:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from evalq.scheduler.jobs import State
 from evalq.scheduler.ledger.database import NOW, Ledger
 from evalq.scheduler.ledger.leases import LEASED
 from evalq.scheduler.ledger.schema import checkpoints, entries, jobs, records, runs, shards, submissions
+from evalq.scheduler.queue.jobs import State
 
 _WINDOW_SECONDS = 300
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from evalq.scheduler.jobs import State
 from evalq.scheduler.ledger.database import Ledger, clock, lasts
 from evalq.scheduler.ledger.leases import LEASED
 from evalq.scheduler.ledger.schema import entries, jobs, records, runs, shards, workers
 from evalq.scheduler.ledger.workers import PROFILE
+from evalq.scheduler.queue.jobs import State
 
 _THROUGHPUT_SECONDS = 300
 _LISTED = 10

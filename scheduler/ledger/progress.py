@@ -7,14 +7,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from evalq.results.scores import Cost, Run, Summary
-from evalq.scheduler.jobs import State
+from evalq.results.records.scores import Cost, Run, Summary
 from evalq.scheduler.ledger.database import Ledger, clock, lasts
 from evalq.scheduler.ledger.leases import LEASED
 from evalq.scheduler.ledger.records import RUN, SUMMARY
 from evalq.scheduler.ledger.schema import attempts, declines, entries, jobs, runs, shards, submissions, workers
 from evalq.scheduler.ledger.workers import PROFILE, Profile
-from evalq.scheduler.plan import Unavailable
+from evalq.scheduler.queue.jobs import State
+from evalq.scheduler.queue.plan import Unavailable
 
 NO_WORKER = "no worker is alive"
 

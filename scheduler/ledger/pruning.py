@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from evalq.results import storage
+from evalq.results.records import storage
 from evalq.scheduler.ledger import blobs, publications
 from evalq.scheduler.ledger.database import NOW, Ledger
 from evalq.scheduler.ledger.records import DONE

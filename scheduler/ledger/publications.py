@@ -7,10 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from evalq.scheduler.jobs import RunIds, State
 from evalq.scheduler.ledger.database import NOW, Ledger, lasts, upsert
 from evalq.scheduler.ledger.schema import jobs, runs
 from evalq.scheduler.ledger.schema import publications as table
+from evalq.scheduler.queue.jobs import RunIds, State
 
 KINDS = ("job", "summary", "series", "leaderboard")
 LEASE_SECONDS = 12

@@ -7,14 +7,14 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from evalq.results import storage
-from evalq.results.sample import Sample
-from evalq.results.scores import Clean, Result, Run, Summary
-from evalq.scheduler.jobs import JobSpec, State
+from evalq.results.records import storage
+from evalq.results.records.instance_stats import Sample
+from evalq.results.records.scores import Clean, Result, Run, Summary
 from evalq.scheduler.ledger import blobs, publications
 from evalq.scheduler.ledger.database import Ledger, clock, replace_rows
 from evalq.scheduler.ledger.schema import jobs, overlap_checks, records, runs
 from evalq.scheduler.models.names import KnownModel, group, one
+from evalq.scheduler.queue.jobs import JobSpec, State
 from evalq.tasks.packing import unpack
 from evalq.tasks.records import Instance
 
@@ -181,7 +181,7 @@ def with_clean(ledger: Ledger, result: Result) -> Result:
     checks = [c for c in checks if not c.models or any(one(model, name) or group(model, name) for name in c.models)]
     if not checks or not result.summary.n:
         return result
-    from evalq.results.summarize import clean_score
+    from evalq.results.records.summarize import clean_score
 
     found = {instance for check in checks for instance in check.matches}
     dirty, score = clean_score(result.summary.metric, sample(ledger, run.key), found)

@@ -11,13 +11,13 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from evalq.results import storage
-from evalq.results.exchanges import Answered, Batch, unanswered
-from evalq.results.scores import Cost
-from evalq.scheduler.jobs import Job, State
+from evalq.results.records import storage
+from evalq.results.records.exchanges import Answered, Batch, unanswered
+from evalq.results.records.scores import Cost
 from evalq.scheduler.ledger import blobs
 from evalq.scheduler.ledger.database import NOW, Ledger
 from evalq.scheduler.ledger.schema import jobs, records, responses
+from evalq.scheduler.queue.jobs import Job, State
 from evalq.tasks.evaluation import question_keys
 from evalq.tasks.packing import Blob, unpack
 

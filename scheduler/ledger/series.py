@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
-from evalq.results.compare import Comparison
-from evalq.results.scores import Run
+from evalq.results.records.scores import Run
+from evalq.results.verdicts.compare import Comparison
 from evalq.scheduler.ledger import publications
 from evalq.scheduler.ledger.database import NOW, Ledger, lasts, replace_rows, upsert
 from evalq.scheduler.ledger.records import RUN

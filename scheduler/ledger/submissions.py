@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from evalq.errors import InputError
-from evalq.results.scores import Run
-from evalq.scheduler.jobs import DEFAULT_QUEUE, Job, RunIds, State
+from evalq.results.records.scores import Run
 from evalq.scheduler.ledger import blobs, publications, responses, schema
 from evalq.scheduler.ledger.database import NOW, Ledger, clock, replace_rows, upsert
 from evalq.scheduler.ledger.schema import declines, entries, jobs, locations, records, runs, shards, submissions
 from evalq.scheduler.models.locations import Location
+from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, Job, RunIds, State
 from evalq.tasks.packing import set_fields
 from evalq.tasks.scorers.custom import runs_generated_code
 
 if TYPE_CHECKING:  # it reads every built-in task, which a worker has no use for
-    from evalq.scheduler.plan import Unavailable
+    from evalq.scheduler.queue.plan import Unavailable
 
 
 @dataclass(frozen=True)

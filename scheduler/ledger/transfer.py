@@ -7,19 +7,19 @@ from dataclasses import asdict
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from evalq.scheduler.exports import (
+from evalq.scheduler.ledger import blobs, publications, schema, submissions
+from evalq.scheduler.ledger.database import Ledger, replace_rows, upsert
+from evalq.scheduler.ledger.records import DONE, of_models, row_ids
+from evalq.scheduler.ledger.schema import jobs, overlap_checks, records, responses, runs
+from evalq.scheduler.models.names import KnownModel
+from evalq.scheduler.queue.jobs import RunIds, State
+from evalq.scheduler.transfer.exports import (
     ExportedJob,
     ExportedOverlap,
     ExportedRecords,
     ExportedResponses,
     ExportedRun,
 )
-from evalq.scheduler.jobs import RunIds, State
-from evalq.scheduler.ledger import blobs, publications, schema, submissions
-from evalq.scheduler.ledger.database import Ledger, replace_rows, upsert
-from evalq.scheduler.ledger.records import DONE, of_models, row_ids
-from evalq.scheduler.ledger.schema import jobs, overlap_checks, records, responses, runs
-from evalq.scheduler.models.names import KnownModel
 from evalq.tasks.packing import Blob, set_fields
 
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from evalq.results.scores import DEFAULT_BACKEND as DEFAULT_BACKEND
-from evalq.results.scores import NO_DTYPE as NO_DTYPE
+from evalq.results.records.scores import DEFAULT_BACKEND as DEFAULT_BACKEND
+from evalq.results.records.scores import NO_DTYPE as NO_DTYPE
 from evalq.scheduler.models.locations import Location
 from evalq.tasks.packing import digest, set_fields
 

@@ -1,4 +1,4 @@
-"""The published scoring rules of reading comprehension. Each takes a row of `custom.preparation` and the outputs."""
+"""The published scoring rules of reading comprehension. Each takes a row of `builtin.preparation` and the outputs."""
 
 import re
 import string

@@ -7,7 +7,7 @@ from math import comb
 from statistics import fmean
 from typing import Any
 
-from evalq.tasks.decoding import Decoding
+from evalq.tasks.prompting.decoding import Decoding
 from evalq.tasks.records import Exchange, Record, Statistics
 
 _USUAL_KS = (1, 2, 4, 5, 8, 10, 16, 32, 64, 100, 128, 256, 512)

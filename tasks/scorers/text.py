@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from evalq.tasks.records import Exchange, Instance, Record, Statistics
 from evalq.tasks.requests import Scored
+from evalq.tasks.scorers import bleu
 from evalq.tasks.scorers.choice import pick
 from evalq.tasks.scorers.matching import Match, normalized, same_answer
-from evalq.tasks.text import bleu
 from evalq.tasks.text.definition import Example, ShapeName, TextDefinition, TextItem
 
 _BLEUS = ("bleu", "sacrebleu", "sacrebleu_intl")

@@ -6,9 +6,9 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from evalq.tasks.chat import ChatFormat
-from evalq.tasks.decoding import Decoding
 from evalq.tasks.packing import digest
+from evalq.tasks.prompting.chat import ChatFormat
+from evalq.tasks.prompting.decoding import Decoding
 from evalq.tasks.records import Exchange
 from evalq.tasks.requests import Generate, Model, Score
 from evalq.tasks.tables.definition import (

@@ -9,7 +9,7 @@ from evalq.tasks.benchmark import Frozen, Shard
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.packing import Blob, digest, set_fields
-from evalq.tasks.shots import block_draws, renumbered
+from evalq.tasks.prompting.shots import block_draws, renumbered
 from evalq.tasks.tables.definition import (
     POOL_ROWS,
     TABULA_TERMINATOR,

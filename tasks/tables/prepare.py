@@ -16,7 +16,7 @@ from evalq.tasks.data.files import read_table
 from evalq.tasks.data.sources import signature, written_whole
 from evalq.tasks.data.text import Charset, check_file
 from evalq.tasks.packing import digest, pack, unpack
-from evalq.tasks.shots import shuffled
+from evalq.tasks.prompting.shots import shuffled
 from evalq.tasks.tables.cells import as_loaded, as_written, texts, with_decimal_points
 from evalq.tasks.tables.definition import POOL_ROWS, TEST_ROWS, Question, TableRow
 from evalq.tasks.tables.target import TargetKind, numbers_in, read_target

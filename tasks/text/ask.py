@@ -6,10 +6,10 @@ from functools import cache
 from itertools import islice
 from typing import Any
 
-from evalq.tasks.chat import ChatFormat
-from evalq.tasks.decoding import Decoding
-from evalq.tasks.outputs import keeps_thought
 from evalq.tasks.packing import digest
+from evalq.tasks.prompting.chat import ChatFormat
+from evalq.tasks.prompting.decoding import Decoding
+from evalq.tasks.prompting.outputs import keeps_thought
 from evalq.tasks.records import Exchange
 from evalq.tasks.requests import Generate, Model, Request, Score, ScoreText
 from evalq.tasks.text.definition import GENERATING, UNPROMPTED, TextDefinition, TextShard

@@ -8,9 +8,9 @@ from itertools import islice
 from evalq.tasks.benchmark import Frozen, Shard
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
-from evalq.tasks.decoding import Decoding
 from evalq.tasks.packing import Blob, digest, set_fields
-from evalq.tasks.shots import renumbered, shuffled
+from evalq.tasks.prompting.decoding import Decoding
+from evalq.tasks.prompting.shots import renumbered, shuffled
 from evalq.tasks.text.definition import UNPROMPTED, TextDefinition
 from evalq.tasks.text.draws import Draw, Drawing, Examples, draw, shortfall
 

@@ -10,7 +10,7 @@ from itertools import islice
 from evalq.errors import InputError
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.splits import Rows
-from evalq.tasks.shots import block_draws, lm_eval_draws
+from evalq.tasks.prompting.shots import block_draws, lm_eval_draws
 from evalq.tasks.text.definition import Example
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
 
-from evalq.tasks.chat import ChatFormat
+from evalq.tasks.prompting.chat import ChatFormat
 from evalq.tasks.requests import Conversation, Tokenizing
 from evalq.tasks.text.definition import GENERATING, Demonstration, Example, TextDefinition
 

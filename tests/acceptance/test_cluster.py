@@ -14,7 +14,7 @@ import pytest
 import redis
 import requests
 
-from evalq.scheduler.broker import opened, wake
+from evalq.scheduler.queue.broker import opened, wake
 from evalq.settings import Settings
 from tests.acceptance.watching import journal
 from tests.needs import lacking
@@ -267,6 +267,6 @@ def test_doctor_and_secrets(cluster, undisturbed):
     files = [*user.folder.glob("*.out"), *user.folder.glob("*.err"), *user.home.glob("logs/*")]
     files += [path for path in (cluster.servers.folder / "artifacts").rglob("*") if path.is_file()]
     written = "".join(path.read_text() for path in files) + json.dumps(outcome.job_runs(own, "undisturbed"))
-    written += "".join(str(child.environ()) for child in user.processes("evalq.workers.model_process"))
+    written += "".join(str(child.environ()) for child in user.processes("evalq.workers.children.model_process"))
     assert "instances.json" in {path.name for path in files}
     assert [secret for secret in secrets if secret in written] == []

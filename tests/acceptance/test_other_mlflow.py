@@ -11,8 +11,8 @@ from unittest.mock import Mock
 import pytest
 import requests
 
-from evalq.results.tracking import Tracker
-from evalq.scheduler.remedies import explain
+from evalq.results.tracking.tracker import Tracker
+from evalq.scheduler.publishing.remedies import explain
 from evalq.settings import Settings
 from tests.acceptance.test_buckets import bucket  # noqa: F401 (a fixture)
 from tests.support.costless import checkpoint
@@ -71,7 +71,7 @@ def test_a_missing_boto3_is_named(monkeypatch):
 @pytest.mark.parametrize(("platform", "advice"), [("darwin", "AirPlay"), ("linux", "--allowed-hosts")])
 def test_a_refusal_on_port_5000(monkeypatch, platform, advice):
     settings = Settings(MLFLOW_TRACKING_URI="http://localhost:5000")
-    monkeypatch.setattr("evalq.scheduler.remedies.sys", SimpleNamespace(platform=platform))
+    monkeypatch.setattr("evalq.scheduler.publishing.remedies.sys", SimpleNamespace(platform=platform))
     assert advice in explain(Exception("API request failed with error code 403 != 200"), settings)
 
 

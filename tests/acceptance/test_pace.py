@@ -64,10 +64,10 @@ def test_a_long_shard_shows_progress_and_the_next_model_is_fetched_meanwhile(use
     until(nearly_done)
     assert any(0 < share < 0.9 for share in shares)
     until(lambda: later in {link.resolve().parent for link in user.home.glob("cache/links/*/*")})
-    early = {process.pid for process in user.processes("evalq.workers.model_process")}
+    early = {process.pid for process in user.processes("evalq.workers.children.model_process")}
     gate.unlink()
     until(lambda: [entry.state for entry in entries()] == ["done", "running"])
-    (successor,) = until(lambda: len(left := user.processes("evalq.workers.model_process")) == 1 and left)
+    (successor,) = until(lambda: len(left := user.processes("evalq.workers.children.model_process")) == 1 and left)
     assert successor.pid in early
     later_gate.unlink()
     until(lambda: entries()[1].state == "done")
@@ -81,10 +81,10 @@ def test_a_worker_of_low_priority_makes_way_for_a_submit_of_a_higher_one(user):
     command = ["nice", "-n", "3", EVALQ, "submit", "--model", trained, *map(str, TASK), "--limit", "4", "--detach"]
     subprocess.run(command, env=user.environment, cwd=user.folder, check=True, capture_output=True)
     until(lambda: journal(calls, "start"))
-    (low,) = user.processes("evalq.workers.worker")
+    (low,) = user.processes("evalq.workers.runtime.worker")
     assert low.nice() > os.nice(0)
     own = user.start("submit", "--model", checkpoint(user.folder / "own"), *TASK, "--limit", 4)
     until(lambda: journal(calls, "start").total() == 2)
-    assert {process.nice() for process in user.processes("evalq.workers.model_process")} == {os.nice(0)}
+    assert {process.nice() for process in user.processes("evalq.workers.children.model_process")} == {os.nice(0)}
     gate.unlink()
     user.finish(own)

@@ -11,14 +11,14 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import evalq
-from evalq.api.options import Handling
 from evalq.api.results import comparison_html
-from evalq.api.submitting import Submitter
-from evalq.api.watch import Policy, Watch
-from evalq.results.compare import Gate
-from evalq.results.pages import report_page
-from evalq.scheduler.plan import Selection
+from evalq.nightly.watch import Policy, Watch
+from evalq.results.reports.html.pages import report_page
+from evalq.results.verdicts.compare import Gate
+from evalq.scheduler.queue.plan import Selection
 from evalq.settings import Settings
+from evalq.submitting.options import Handling
+from evalq.submitting.submitter import Submitter
 from evalq.tasks.conditions import Conditions
 from tests import inprocess
 from tests.fixtures import new_user

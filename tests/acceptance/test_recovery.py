@@ -36,7 +36,7 @@ def test_every_process_can_be_killed(user, calls):
     command = ("submit", "--model", checkpoint(user.folder / "m", journal=calls, seconds=0.7), *LAMBADA, "--json")
     waiting = user.start(*command)
     for shard, module in enumerate(
-        ("evalq.workers.model_process", "evalq.workers.worker", "evalq.workers.supervisor"), 1
+        ("evalq.workers.children.model_process", "evalq.workers.runtime.worker", "evalq.workers.runtime.supervisor"), 1
     ):
         until(lambda shard=shard: len(journal(calls, "start")) > shard)
         kill(user, module)
@@ -59,11 +59,11 @@ def test_a_publisher_killed_halfway_leaves_one_finished_run(user):
     hook = "import os, mlflow\nmlflow.MlflowClient.set_terminated = lambda *_: os._exit(9)\n"
     (user.folder / "hooks").mkdir()
     (user.folder / "hooks/sitecustomize.py").write_text(
-        f"import sys\nif 'evalq.scheduler.publish' in sys.orig_argv: exec({hook!r})"
+        f"import sys\nif 'evalq.scheduler.publishing.publisher' in sys.orig_argv: exec({hook!r})"
     )
     command = ("submit", "--model", "m", "--task", "lambada", "--k", 0)
     waiting = user.start(*command, PYTHONPATH=f"{user.folder}/hooks:{user.environment['PYTHONPATH']}")
-    (first,) = until(lambda: user.processes("evalq.scheduler.publish"))
+    (first,) = until(lambda: user.processes("evalq.scheduler.publishing.publisher"))
     until(lambda: first not in user.processes())
     user.__exit__()
     waiting.wait()
@@ -96,7 +96,7 @@ def test_two_submits_on_an_empty_home_share_a_worker(user, calls):
         user.start("submit", "--model", model, "--task", "lambada", "--k", k, "--json") for k in ("0,1", "0,2", "0,3")
     ]
     until(lambda: started(calls) and all("submission" in user.output(each)[1] for each in submits))
-    assert len(user.processes("evalq.workers.worker")) == 1
+    assert len(user.processes("evalq.workers.runtime.worker")) == 1
     user.run("cancel", user.output(submits[2])[1].split("submission ")[1].split(":")[0])
     assert [job["state"] for job in json.loads(user.finish(submits[2], 3)[0])["jobs"]] == ["cancelled"] * 2
     gate.unlink()

@@ -54,8 +54,10 @@ def test_faults_and_a_restart_give_the_scores_of_a_quiet_run(user):
 def test_the_key_arrives_while_a_worker_with_another_is_busy(user):
     slow = checkpoint(user.folder / "slow", wait_while=user.folder)
     user.run("submit", "--model", slow, "--task", "lambada", "--detach", OPENAI_API_KEY="sk-of-another-provider")
-    until(lambda: user.processes("evalq.workers.model_process"))
+    until(lambda: user.processes("evalq.workers.children.model_process"))
     with Scripted(doubled, key=KEY) as server:
         (job,) = user.json(*submitting(user, server, 8)[:-1], OPENAI_API_KEY=KEY)["jobs"]
     assert job["metrics"]["accuracy"] == 0.75 and server.authorizations == {f"Bearer {KEY}"}
-    assert not any("OPENAI_API_KEY" in each.environ() for each in user.processes("evalq.workers.model_process"))
+    assert not any(
+        "OPENAI_API_KEY" in each.environ() for each in user.processes("evalq.workers.children.model_process")
+    )

@@ -41,7 +41,7 @@ def test_the_disk_fills_during_a_run(user, disk):
     until(lambda: told in user.output(waiting)[1])
     (line,) = [line for line in user.run("status")[0].splitlines() if told in line]
     assert line.startswith("waiting since ")
-    for process in user.processes("evalq.workers.worker"):  # its successor starts on the full disk
+    for process in user.processes("evalq.workers.runtime.worker"):  # its successor starts on the full disk
         process.kill()
     disk.free()
     assert_undisturbed(user, user.finish(waiting)[0])
@@ -49,7 +49,7 @@ def test_the_disk_fills_during_a_run(user, disk):
 
 def test_a_suspended_worker_and_supervisor_are_replaced(user):
     waiting, gate = under_way(user, EVALQ_LEASE_SECONDS="3")
-    (worker,) = user.processes("evalq.workers.worker")
+    (worker,) = user.processes("evalq.workers.runtime.worker")
     os.killpg(os.getpgid(worker.pid), signal.SIGSTOP)
     gate.unlink()
     out, err = user.finish(waiting)
@@ -61,7 +61,7 @@ def test_ctrl_z_on_a_submit_that_is_creating_mlflow_holds_up_no_other(user):
     (user.home / "mlflow.db").unlink()
     command = ("submit", "--model", checkpoint(user.folder / "m"), *LAMBADA)
     first = user.start(*command, EVALQ_LEASE_SECONDS="600")
-    (publisher,) = until(lambda: user.processes("evalq.scheduler.publish"))
+    (publisher,) = until(lambda: user.processes("evalq.scheduler.publishing.publisher"))
     until(lambda: any(file.path.endswith("mlflow.db.lock") for file in publisher.open_files()))
     os.killpg(first.pid, signal.SIGSTOP)
     out, err = user.run(*command, EVALQ_LEASE_SECONDS="3")

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from evalq.settings import Settings
-from evalq.workers.devices import CPU
+from evalq.workers.gpus.devices import CPU
 from tests import tiny
 from tests.acceptance.watching import Mlflow, journal
 from tests.nights import alert_server

@@ -6,9 +6,9 @@ from functools import partial
 
 import pytest
 
-from evalq.api.submission import Submission
 from evalq.errors import CannotLoadError
 from evalq.scheduler.ledger import leases
+from evalq.submitting.submission import Submission
 from evalq.workers.backends import backend_named
 from evalq.workers.backends.baseline import backend
 from evalq.workers.backends.baseline.user_code import EstimatorCode

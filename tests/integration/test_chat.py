@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 import evalq
-from evalq.results import runs
+from evalq.results.tracking import runs
 from tests import inprocess
 from tests.support import costless, synthetic
 from tests.unit.engine import wired

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from evalq.scheduler.ledger import leases, progress, publications, records, submissions, workers
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.overview import overview
-from evalq.workers.contact import Contact
+from evalq.workers.runtime.heartbeat import Contact
 from tests.support.synthetic import WORKER, answer, cells, finish, model, submit, work_off
 
 OTHER = replace(WORKER, id="two")

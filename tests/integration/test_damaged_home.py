@@ -13,11 +13,11 @@ import psutil
 import pytest
 
 from evalq import locks
-from evalq.api import submitting
 from evalq.disk import DiskFullError
 from evalq.errors import ServiceError
-from evalq.scheduler import broker
+from evalq.scheduler.queue import broker
 from evalq.settings import Settings
+from evalq.submitting import submitter
 from evalq.tasks.scorers import execution
 from tests import inprocess
 from tests.inprocess import command
@@ -72,7 +72,7 @@ def test_a_right_program_is_not_scored_as_wrong_on_a_full_disk(disk, monkeypatch
 def test_a_read_only_home_can_be_read(user, disk, model, capsys):
     inprocess.evaluate(model, **WORK)
     readers = [("report",), ("models",), ("show", "m", "--task", "lambada"), ("logs", "m"), ("compare", "m", "m")]
-    submitting.submit(checkpoint(user.folder / "queued", skill=0.2), **WORK)
+    submitter.submit(checkpoint(user.folder / "queued", skill=0.2), **WORK)
     before = [command(capsys, *reader)[0] for reader in readers]
     disk.make_read_only()
     assert [command(capsys, *reader)[0] for reader in readers] == before

@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 
 import evalq
-from evalq.api import gating
 from evalq.errors import ServiceError
-from evalq.results import sequential
-from evalq.scheduler.jobs import RunIds
+from evalq.nightly import gating
+from evalq.results.verdicts import sequential
 from evalq.scheduler.ledger import progress
+from evalq.scheduler.queue.jobs import RunIds
 from tests import inprocess
 from tests.nights import Nights, alert_server, working
 from tests.support.costless import Costless, checkpoint

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 import evalq
-from evalq.api import submitting
 from evalq.errors import InputError
 from evalq.scheduler.ledger import leases, workers
+from evalq.submitting import submitter
 from tests import inprocess
 from tests.needs import program
 from tests.support.costless import checkpoint, load
@@ -34,7 +34,7 @@ def test_without_the_flag_a_suite_runs_the_rest_and_says_so(capsys):
 
 
 def test_without_a_sandbox_nothing_is_queued_unless_the_user_says_so(monkeypatch):
-    monkeypatch.setattr(submitting, "sandbox_problem", lambda: "There is no sandbox.")
+    monkeypatch.setattr(submitter, "sandbox_problem", lambda: "There is no sandbox.")
     with pytest.raises(InputError, match="no sandbox"):
         evalq.submit("model", task="mine.yaml", allow_code_execution=True)
     monkeypatch.setenv("EVALQ_UNSANDBOXED_CODE", "true")

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from evalq.api import doctor
 from evalq.errors import CannotLoadError
+from evalq.operations import doctor
 from evalq.scheduler.models.refs import Naming
 from evalq.settings import Settings
 from evalq.workers.backends.base import ModelOptions, Setup

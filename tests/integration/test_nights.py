@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 import evalq
-from evalq.api import handoff
 from evalq.errors import UnavailableError
+from evalq.nightly import handoff
 from evalq.scheduler import flaws
 from evalq.scheduler.ledger.schema import records
 from evalq.tasks.text.benchmark import TextBenchmark
@@ -132,7 +132,7 @@ def test_what_the_callback_submits_is_reproduced_from_the_checkpoint_and_not_its
 
 @APPRISE
 def test_an_alert_tells_what_fell_and_reaches_each_destination_once(nights, monkeypatch):
-    monkeypatch.setattr("evalq.api.alerts.PAUSE_SECONDS", 0)
+    monkeypatch.setattr("evalq.nightly.alerts.PAUSE_SECONDS", 0)
     for step, skill in enumerate([0.6, 0.6, 0.3, 0.3], 1):
         nights.save(step, skill=skill, nonce=step, says=" @everyone <!channel>")
     with alert_server() as service:

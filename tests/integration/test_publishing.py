@@ -11,9 +11,9 @@ import pytest
 import sqlalchemy as sa
 
 import evalq
-from evalq.results import views
+from evalq.results.tracking import views
 from evalq.scheduler.ledger import schema
-from evalq.scheduler.publish import Publishing
+from evalq.scheduler.publishing.publisher import Publishing
 from evalq.settings import Settings
 from tests import inprocess
 from tests.acceptance.test_stored_data import prepare

@@ -13,12 +13,13 @@ from hypothesis import strategies as st
 import evalq
 from evalq.api.results import comparison_html
 from evalq.cli.console import show_sheet
-from evalq.results import runs, verdicts, views
-from evalq.results.charts import charts
-from evalq.results.compare import Cell, Comparison
-from evalq.results.figures import svg
-from evalq.results.report import Report
-from evalq.results.scores import Estimate, Part, Result, Run, Summary
+from evalq.results.records.scores import Estimate, Part, Result, Run, Summary
+from evalq.results.reports.charts import charts
+from evalq.results.reports.figures import svg
+from evalq.results.reports.report import Report
+from evalq.results.tracking import runs, views
+from evalq.results.verdicts import wording
+from evalq.results.verdicts.compare import Cell, Comparison
 from evalq.tasks.conditions import Conditions
 from tests import inprocess
 from tests.inprocess import evaluate
@@ -226,17 +227,17 @@ def test_a_comparison_says_who_is_base_and_gives_no_p_for_a_gain(run, user):
     evaluate(
         [checkpoint(user.folder / n, skill=s) for n, s in (("old", 0.3), ("new", 0.6))], task="lambada", k=0, limit=64
     )
-    sheet = verdicts.sheet(evalq.compare("old", "new"))
+    sheet = wording.sheet(evalq.compare("old", "new"))
     assert sheet.answer.startswith("NEW (new) is better than BASE (old) on lambada k=0")
     assert dict(zip(sheet.header, sheet.rows[0], strict=True))["p"] == "–"
 
 
 def test_a_perplexity_changes_by_a_ratio_and_the_first_checkpoint_has_not_passed():
     cell = Cell("ptb", 0, "perplexity", "regressed", 20, 4e14, 4e14 - 20, (2e14 - 20, 8e14 - 20))
-    assert verdicts.change(cell) == "×2e+13 [1e+13, 4e+13]"
-    assert verdicts.change(replace(cell, new=10, delta=-10, interval=(-12, -7.5))) == "×0.5 [0.4, 0.625]"
+    assert wording.change(cell) == "×2e+13 [1e+13, 4e+13]"
+    assert wording.change(replace(cell, new=10, delta=-10, interval=(-12, -7.5))) == "×0.5 [0.4, 0.625]"
     first = Comparison("its baselines", "run/checkpoint-1", (Cell("ptb", 0, "perplexity", "passed", new=20),))
-    assert "passed" not in verdicts.sheet(first).markdown()
+    assert "passed" not in wording.sheet(first).markdown()
     assert first.to_dict()["verdict"] == "passed"
 
 

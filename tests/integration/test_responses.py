@@ -9,11 +9,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import evalq
-from evalq.api.dry_run import dry_run
 from evalq.errors import InputError
 from evalq.scheduler.ledger import leases, progress, submissions, workers
 from evalq.scheduler.ledger.overview import overview
 from evalq.scheduler.ledger.pruning import prune
+from evalq.submitting.dry_run import dry_run
 from evalq.workers.backends.checkpoint import TransformersBackend
 from tests import inprocess
 from tests.support.costless import checkpoint

@@ -3,7 +3,7 @@
 import pytest
 
 import evalq
-from evalq.results import storage
+from evalq.results.records import storage
 from evalq.scheduler.ledger.schema import records
 from tests import inprocess
 from tests.support.costless import checkpoint

@@ -11,8 +11,8 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from evalq import settings as settings_module
-from evalq.api import doctor, metrics
 from evalq.errors import InputError
+from evalq.operations import doctor, prometheus
 from evalq.scheduler import upkeep
 from evalq.scheduler.ledger import leases
 from evalq.scheduler.ledger.schema import submissions
@@ -126,7 +126,7 @@ def scrape(port):
 
 def test_metrics_follow_the_queue(ledger, settings, ledger_url, monkeypatch):
     monkeypatch.setenv("EVALQ_DATABASE_URL", ledger_url)
-    with metrics.serving("127.0.0.1", 0, print) as port:
+    with prometheus.serving("127.0.0.1", 0, print) as port:
         assert {name: value for name, value in scrape(port).items() if value} == {"ledger_up": 1}
         synthetic.submit(ledger, synthetic.model("a"), synthetic.cells(3), destination=Settings().destination)
         with ledger.write() as db:
@@ -144,7 +144,10 @@ def test_metrics_follow_the_queue(ledger, settings, ledger_url, monkeypatch):
         assert found["tokens_per_second"] == pytest.approx(6 / 300)  # the costless model counts one an instance
         assert (found["jobs_failed"], found["oldest_waiting_shard_seconds default"]) == (1, 0)
         assert found["mlflow_backlog"] == 1
-        with pytest.raises(InputError, match="Choose another --host or --port"), metrics.serving("127.0.0.1", port, id):
+        with (
+            pytest.raises(InputError, match="Choose another --host or --port"),
+            prometheus.serving("127.0.0.1", port, id),
+        ):
             pass
 
 
@@ -155,7 +158,7 @@ def test_metrics_give_each_series_last_verdict_and_outlast_the_ledger(user, caps
             run.save(step, nonce=step)
             before = time.time()
             run.once("--series", name, "--limit", 8)
-        with metrics.serving("127.0.0.1", 0, print) as port:
+        with prometheus.serving("127.0.0.1", 0, print) as port:
             assert before - 0.01 <= scrape(port)[f"last_verdict_timestamp_seconds {name}"] <= time.time()
             (user.home / "ledger.db").write_bytes(b"junk" * 4096)
             assert scrape(port) == {"ledger_up": 0}

@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalq.api import stalls
 from evalq.cli import progress as meter
 from evalq.scheduler.ledger import leases, progress, schema, workers
 from evalq.scheduler.ledger.database import Ledger
 from evalq.settings import Settings
-from evalq.workers.runner import Runner
-from evalq.workers.supervisor import HOST
+from evalq.submitting import stalls
+from evalq.workers.runtime.runner import Runner
+from evalq.workers.runtime.supervisor import HOST
 from tests.integration.test_damaged_home import holding
 from tests.support import synthetic
 from tests.support.synthetic import WORKER

@@ -31,7 +31,7 @@ class Cluster:
 
     def a_worker(self) -> psutil.Process:
         """One that holds a shard, if any does."""
-        pids = {process.pid: process for process in until(lambda: self.user.processes("evalq.workers.worker"))}
+        pids = {process.pid: process for process in until(lambda: self.user.processes("evalq.workers.runtime.worker"))}
         busy = [worker.pid for worker in self.overview().workers if worker.shard and worker.pid in pids]
         return pids[self.rng.choice(busy or sorted(pids))]
 
@@ -63,7 +63,7 @@ def _kill_model(cluster: Cluster) -> None:
 
 
 def _kill_publishers(cluster: Cluster) -> None:
-    for publisher in cluster.user.processes("evalq.scheduler.publish")[:1]:
+    for publisher in cluster.user.processes("evalq.scheduler.publishing.publisher")[:1]:
         with suppress(psutil.NoSuchProcess):
             publisher.kill()
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evalq.results.best import choose_best
-from evalq.results.compare import Gate, judge
-from evalq.results.recipes import seed_difference
-from evalq.results.sample import Sample
-from evalq.results.scores import Estimate, Result, Run, Summary
+from evalq.results.records.instance_stats import Sample
+from evalq.results.records.scores import Estimate, Result, Run, Summary
+from evalq.results.verdicts.best import choose_best
+from evalq.results.verdicts.compare import Gate, judge
+from evalq.results.verdicts.recipes import seed_difference
 from evalq.tasks.conditions import Conditions
 from tests.support.simulated import CELL, SimulatedBenchmark, regressed
 

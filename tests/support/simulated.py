@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from evalq.results import sequential
-from evalq.results.compare import Cell, Gate, judge
-from evalq.results.noise import HISTORY, noise_of
-from evalq.results.sample import Sample
-from evalq.results.statistics import Difference, difference
+from evalq.results.records.instance_stats import Sample
+from evalq.results.statistics.jackknife import Difference, difference
+from evalq.results.verdicts import sequential
+from evalq.results.verdicts.compare import Cell, Gate, judge
+from evalq.results.verdicts.noise import HISTORY, noise_of
 from evalq.tasks.metrics import METRICS
 
 _BLOCK = 32

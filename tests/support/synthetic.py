@@ -7,26 +7,26 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
-from evalq.results.exchanges import unanswered
-from evalq.results.storage import store
-from evalq.scheduler.jobs import VERSION, Job
+from evalq.results.records.exchanges import unanswered
+from evalq.results.records.storage import store
 from evalq.scheduler.ledger import leases, responses, submissions
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.leases import Lease
 from evalq.scheduler.ledger.workers import Profile
 from evalq.scheduler.models.locations import Files, Location
 from evalq.scheduler.models.refs import Capability, ModelRef, Naming, ResolvedModel
-from evalq.scheduler.plan import FrozenTask, jobs_for
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.scheduler.queue.jobs import VERSION, Job
+from evalq.scheduler.queue.plan import FrozenTask, jobs_for
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.evaluation import question_keys
 from evalq.tasks.packing import unpack
 from evalq.tasks.records import Outcome
-from evalq.workers import model_process
 from evalq.workers.backends.base import LoadedModel
-from evalq.workers.messages import AskModel, RunScorer
-from evalq.workers.scorer_process import run_scorer
+from evalq.workers.children import model_process
+from evalq.workers.children.messages import AskModel, RunScorer
+from evalq.workers.children.scorer_process import run_scorer
 from tests.support import costless
 
 WORKER = Profile("one", "host", 0, "cpu", VERSION, code_execution=True)

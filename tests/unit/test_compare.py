@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from evalq.results.compare import Comparison, Gate, compare
-from evalq.results.sample import Sample
-from evalq.results.scores import Cost, Result, Run
-from evalq.results.summarize import summarize
-from evalq.results.verdicts import sheet
+from evalq.results.records.instance_stats import Sample
+from evalq.results.records.scores import Cost, Result, Run
+from evalq.results.records.summarize import summarize
+from evalq.results.verdicts.compare import Comparison, Gate, compare
+from evalq.results.verdicts.wording import sheet
 from evalq.tasks.conditions import Conditions
 
 N = 200

@@ -7,8 +7,9 @@ import pytest
 from evalq.errors import InputError
 from evalq.scheduler import processes
 from evalq.settings import Settings
-from evalq.workers import driver, supervision, supervisor
-from evalq.workers.devices import choose
+from evalq.workers.gpus import driver
+from evalq.workers.gpus.devices import choose
+from evalq.workers.runtime import supervisor, worker_pool
 
 MIG = "  MIG 3g.40gb     Device  0: (UUID: MIG-x0)\n  MIG 3g.40gb     Device  1: (UUID: MIG-x1)\n"
 
@@ -80,7 +81,7 @@ def test_workers_of_one_gpu_and_of_several_never_share_a_card(settings, monkeypa
                 self.set()
 
     monkeypatch.setattr(processes, "start", lambda *_, pass_fds, **__: started.append(pass_fds))
-    supervision.Supervisor(settings).run({pair: None}, Stop())
+    worker_pool.Supervisor(settings).run({pair: None}, Stop())
     assert [len(descriptors) for descriptors in started] == [2]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from evalq.results.recipes import seed_difference
+from evalq.results.verdicts.recipes import seed_difference
 from tests.support.seeds import alarms, best_is_missed
 from tests.support.simulated import SimulatedBenchmark
 

@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from evalq.results.compare import Gate
-from evalq.results.noise import noise_of
-from evalq.results.sequential import NIGHTLY_ALPHA
-from evalq.results.statistics import Difference, Spread
+from evalq.results.statistics.jackknife import Difference, Spread
+from evalq.results.verdicts.compare import Gate
+from evalq.results.verdicts.noise import noise_of
+from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
 from tests.support.simulated import SimulatedBenchmark, SimulatedSeries, regressed
 
 GATE = Gate(alpha=NIGHTLY_ALPHA, detect=2.5)

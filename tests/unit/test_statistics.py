@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evalq.results.compare import Cell, Gate, judge
-from evalq.results.sample import Sample
-from evalq.results.statistics import difference, estimate, holm, mcnemar
+from evalq.results.records.instance_stats import Sample
+from evalq.results.statistics.jackknife import difference, estimate, holm, mcnemar
+from evalq.results.verdicts.compare import Cell, Gate, judge
 from evalq.tasks.metrics import METRICS
-from evalq.tasks.text import bleu
+from evalq.tasks.scorers import bleu
 from tests.support.simulated import SimulatedBenchmark, drops_caught, false_alarms
 
 ACCURACY = METRICS["accuracy"]

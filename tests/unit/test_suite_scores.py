@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from evalq.results.published import references
-from evalq.results.scores import Estimate, Part, Result, Run, Summary
-from evalq.results.suites import suite_scores
-from evalq.tasks.catalogue import SUITES
+from evalq.results.records.scores import Estimate, Part, Result, Run, Summary
+from evalq.results.reports.published import references
+from evalq.results.statistics.headlines import suite_scores
+from evalq.tasks.builtin.catalogue import SUITES
 from evalq.tasks.conditions import Conditions
 
 

@@ -13,8 +13,8 @@ from markdown_it import MarkdownIt
 from evalq.cli import console
 from evalq.errors import describe, redact
 from evalq.results.display import Sheet, as_csv, printable
-from evalq.results.reproduce import quoted
-from evalq.results.runs import safe_name
+from evalq.results.reports.reproduce import quoted
+from evalq.results.tracking.runs import safe_name
 
 HOSTILE = "<script>alert(1)</script> [bold]x[/bold] \x1b[31m | `a` **b** $c$ 100% \\input{x}"
 

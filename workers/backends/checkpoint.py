@@ -17,8 +17,8 @@ from evalq.scheduler.models.locations import Files, Location
 from evalq.scheduler.models.refs import Capability, ModelRef, Naming, ResolvedModel
 from evalq.scheduler.models.repositories import NoAccessError, download, folders_to_load, read_config
 from evalq.scheduler.processes import host_id, importing
-from evalq.workers import devices
 from evalq.workers.backends.base import Backend, LoadedModel, MeteredModel, ModelOptions, Setup, TokenCounter
+from evalq.workers.gpus import devices
 
 _LIBRARIES = ("torch", "transformers", "tokenizers")
 _UNUSED = ("scipy", "sklearn", "boto3")
@@ -102,7 +102,7 @@ class TransformersBackend(Backend):
     ) -> LoadedModel:
         name = setup.device
         if setup.loader == devices.TORCH_LOADER:
-            from evalq.workers.engine import gpu, threads
+            from evalq.workers.engine.hardware import gpu, threads
 
             threads.keep_within_quota()
             gpu.check(setup.device)
@@ -135,7 +135,7 @@ class TransformersBackend(Backend):
         return LoadedModel(loaded, versions | {"device": name}, unchanged)
 
     def token_counter(self, model: ResolvedModel) -> TokenCounter:
-        from evalq.workers.engine.estimate import estimator
+        from evalq.workers.engine.loading.estimate import estimator
 
         assert model.location
         folders = map(_without_weights, (model.location.model, model.location.tokenizer))

@@ -7,11 +7,11 @@ import torch
 
 from evalq.errors import DivergedError, ModelError
 from evalq.tasks.requests import Request, Response
-from evalq.workers.engine import memory
-from evalq.workers.engine.loop import InferenceLoop
-from evalq.workers.engine.path import Budget, ForwardPath
-from evalq.workers.engine.reader import Reader
-from evalq.workers.engine.rows import TokenRow
+from evalq.workers.engine.decoding.loop import InferenceLoop
+from evalq.workers.engine.hardware import memory
+from evalq.workers.engine.loading.reader import Reader
+from evalq.workers.engine.paths.base import Budget, ForwardPath
+from evalq.workers.engine.tokenizing.rows import TokenRow
 
 
 class Engine(Reader):

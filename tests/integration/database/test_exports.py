@@ -13,7 +13,7 @@ import pytest
 
 import evalq
 from evalq.errors import InputError
-from evalq.scheduler import exports
+from evalq.scheduler.transfer import exports
 from tests.integration.database.training import evaluate, names, trained
 from tests.needs import ROOT
 from tests.support.costless import checkpoint

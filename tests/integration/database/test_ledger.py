@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 import evalq
 from evalq.api import models, transfer
-from evalq.results.frame import COLUMNS
+from evalq.results.reports.frame import COLUMNS
 from evalq.scheduler.ledger import leases, records, schema, series
 from tests.support.synthetic import WORKER, cells, model, submit, work_off
 

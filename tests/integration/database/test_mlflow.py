@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import evalq
-from evalq.results.deletions import deleted_runs
-from evalq.results.server import served
-from evalq.scheduler.publish import Publishing
+from evalq.results.tracking.deletions import deleted_runs
+from evalq.results.tracking.server import served
+from evalq.scheduler.publishing.publisher import Publishing
 from evalq.settings import Settings
 from tests import inprocess
 from tests.acceptance.watching import Mlflow

@@ -3,9 +3,9 @@ from functools import partial
 
 import pytest
 
-from evalq.api import submitting
 from evalq.scheduler.ledger import leases
 from evalq.settings import Settings
+from evalq.submitting import submitter
 from evalq.workers.backends import backend_named
 from evalq.workers.backends.base import Setup
 from tests import inprocess
@@ -38,7 +38,7 @@ def evaluate(run):
         return models[key]
 
     def evaluated(model, **options):
-        submission = submitting.submit(model, **options)
+        submission = submitter.submit(model, **options)
         with inprocess.ledger() as ledger:
             synthetic.work_off(ledger, load)
         return submission.status()

@@ -21,7 +21,7 @@ from huggingface_hub.utils import _http
 from evalq.api import benchmarks
 from evalq.disk import DiskFullError
 from evalq.errors import InputError, UnavailableError
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.data import web
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.selection import benchmark_named

@@ -8,8 +8,8 @@ import pytest
 import evalq
 from evalq.errors import InputError
 from evalq.tasks.conditions import Conditions
-from evalq.tasks.custom import examples, sandbox
 from evalq.tasks.data.sources import Sources
+from evalq.tasks.files import examples, template_process
 from evalq.tasks.selection import benchmark_named
 from tests import inprocess
 from tests.nights import working
@@ -44,8 +44,8 @@ def freeze(task, ks, **conditions):
 
 @pytest.mark.parametrize("protocol", ["fast", "harness"])
 def test_only_the_rows_in_use_are_filled_and_the_jobs_are_the_same(task, monkeypatch, protocol):
-    filled, collect, before = [], sandbox._collect, set(psutil.Process().children())
-    monkeypatch.setattr(sandbox, "_collect", lambda *given: filled.append(given[2]) or collect(*given))
+    filled, collect, before = [], template_process._collect, set(psutil.Process().children())
+    monkeypatch.setattr(template_process, "_collect", lambda *given: filled.append(given[2]) or collect(*given))
     sparse = freeze(task, [0, 3], limit=16, protocol=protocol)
     assert 16 < len(filled) < ROWS // 5
     assert set(psutil.Process().children()) <= before

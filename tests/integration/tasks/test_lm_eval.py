@@ -162,7 +162,7 @@ def compare(case, k, our_model, their_model):
 def tiny_models():
     from lm_eval.models.huggingface import HFLM
 
-    from evalq.workers.engine.load import engine_for
+    from evalq.workers.engine.loading.load import engine_for
 
     theirs = HFLM(tiny.model(), tokenizer=tiny.tokenizer(), batch_size=8, device="cpu")
     return engine_for(tiny.model(), tiny.tokenizer()), theirs

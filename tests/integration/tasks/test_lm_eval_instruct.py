@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.requests import Generate
 from evalq.tasks.scorers import execution, instructions
 from tests.integration.tasks.test_lm_eval_more import asked, for_lm_eval

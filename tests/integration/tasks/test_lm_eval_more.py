@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evalq.tasks.catalogue import BENCHMARKS, SUITES
+from evalq.tasks.builtin.catalogue import BENCHMARKS, SUITES
 from evalq.tasks.requests import Generate, Score, ScoreText
 from evalq.tasks.scorers import reading
 from tests.integration.tasks.test_lm_eval import first_rows

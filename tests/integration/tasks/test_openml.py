@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import constants
 
 from evalq.errors import UnavailableError
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.data.files import read_table
 from evalq.tasks.data.openml import openml_task
 from evalq.tasks.data.sources import Sources

@@ -11,9 +11,9 @@ import pyarrow.parquet
 import pytest
 
 from evalq.errors import InputError
+from evalq.tasks.contamination import find_overlap
 from evalq.tasks.data import corpus
 from evalq.tasks.data.text import Charset
-from evalq.tasks.overlap import find_overlap
 
 
 def item(number):
@@ -119,7 +119,7 @@ def test_a_script_needs_no_main_guard_and_no_file_beside_it_is_imported(tmp_path
         "import os, sys\n"
         "del sys.path[0]  # as in the `evalq` command\n"
         "import pathlib\n"
-        "from evalq.tasks.overlap import find_overlap\n"
+        "from evalq.tasks.contamination import find_overlap\n"
         "print(list(find_overlap({'a': {'x': 'import os'}}, [pathlib.Path()], processes=2).benchmarks['a'].matches))"
     )
     run = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=True)

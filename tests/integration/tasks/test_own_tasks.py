@@ -8,9 +8,9 @@ import pyarrow.parquet
 import pytest
 
 from evalq.errors import InputError
-from evalq.tasks.catalogue import BENCHMARKS
-from evalq.tasks.custom.rows import MAX_DATA_BYTES
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.data.sources import Sources
+from evalq.tasks.files.rows import MAX_DATA_BYTES
 from evalq.tasks.packing import digest
 from evalq.tasks.requests import ScoreText
 from evalq.tasks.scorers import matching

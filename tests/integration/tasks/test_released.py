@@ -2,7 +2,7 @@
 
 import pytest
 
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.packing import digest
 from evalq.tasks.protocols import PROTOCOLS

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from evalq.tasks.catalogue import GPT3, TABULAR
+from evalq.tasks.builtin.catalogue import GPT3, TABULAR
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.web import web_file
 from evalq.tasks.selection import benchmark_named

@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from evalq.workers.engine.load import engine_for, load
+from evalq.workers.engine.loading.load import engine_for, load
 from tests import tiny
 
 WINDOW = 64

@@ -8,8 +8,8 @@ from safetensors.torch import load_file, save_file
 
 from evalq.errors import ModelError
 from evalq.tasks.requests import Score
-from evalq.workers.engine import files
-from evalq.workers.engine.load import load
+from evalq.workers.engine.loading import files
+from evalq.workers.engine.loading.load import load
 from tests import tiny
 from tests.unit.engine import families, plain, recent
 

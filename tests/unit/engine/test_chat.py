@@ -5,7 +5,7 @@ import torch
 
 from evalq.errors import ModelError
 from evalq.tasks.requests import Generate, Score
-from evalq.workers.engine.load import engine_for
+from evalq.workers.engine.loading.load import engine_for
 from tests.unit.engine import families, plain
 
 TURNS = (

@@ -3,7 +3,7 @@
 import pytest
 
 from evalq.errors import ModelError
-from evalq.tasks.chat import ChatFormat
+from evalq.tasks.prompting.chat import ChatFormat
 from tests.unit.engine import wired
 from tests.unit.tasks.files import table, task
 from tests.unit.tasks.scripted import freeze, outcomes, records

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models
 
-from evalq.tasks.outputs import read_output
+from evalq.tasks.prompting.outputs import read_output
 from evalq.tasks.requests import Generate, Generated
-from evalq.workers.engine.decode import Search
-from evalq.workers.engine.load import engine_for
-from evalq.workers.engine.rows import TokenRow
+from evalq.workers.engine.decoding.search import Search
+from evalq.workers.engine.loading.load import engine_for
+from evalq.workers.engine.tokenizing.rows import TokenRow
 from tests.unit.engine import families, plain, wired
 
 LETTERS = "$abc"

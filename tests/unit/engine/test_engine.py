@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from evalq.errors import DivergedError, ModelError
 from evalq.tasks.requests import Generate, Score, ScoreText
-from evalq.workers.engine.load import engine_for
-from evalq.workers.engine.path import Budget
+from evalq.workers.engine.loading.load import engine_for
+from evalq.workers.engine.paths.base import Budget
 from tests import tiny
 from tests.unit.engine import families, plain
 
@@ -159,7 +159,7 @@ def test_other_errors_are_not_taken_for_lack_of_memory():
 def test_the_engine_imports_on_a_bare_gpu_box():
     code = (
         "import sys; sys.modules.update(dict.fromkeys(['celery', 'mlflow', 'sqlalchemy', 'pydantic']))\n"
-        "import evalq.workers.engine.load, evalq.workers.engine.estimate"
+        "import evalq.workers.engine.loading.load, evalq.workers.engine.loading.estimate"
     )
     done = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

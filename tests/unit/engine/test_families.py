@@ -5,9 +5,10 @@ import torch
 import transformers
 
 from evalq.tasks.requests import Generate, Score
-from evalq.workers.engine import attention, branched
-from evalq.workers.engine.load import engine_for
-from evalq.workers.engine.path import Budget
+from evalq.workers.engine.attention import interface
+from evalq.workers.engine.loading.load import engine_for
+from evalq.workers.engine.paths import branched
+from evalq.workers.engine.paths.base import Budget
 from tests import tiny
 from tests.unit.engine import families, plain
 
@@ -105,8 +106,8 @@ def test_beams_in_a_batch_equal_beams_alone(family):
 
 
 def test_the_self_check_catches_an_attention_that_the_config_does_not_reveal(monkeypatch):
-    attend = attention.Pass.attend
-    monkeypatch.setattr(attention.Pass, "attend", lambda self, query, *rest: attend(self, query * 2, *rest))
+    attend = interface.Pass.attend
+    monkeypatch.setattr(interface.Pass, "attend", lambda self, query, *rest: attend(self, query * 2, *rest))
     engine = families.engine()
     assert engine.path.name == "branched"
     assert plain.ask(engine) == plain.answers(families.model(), tiny.tokenizer())

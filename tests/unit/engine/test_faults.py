@@ -8,8 +8,8 @@ import torch
 
 from evalq.errors import DivergedError
 from evalq.tasks.requests import Generate, Score, ScoreText
-from evalq.workers.engine.load import engine_for
-from evalq.workers.engine.path import Budget
+from evalq.workers.engine.loading.load import engine_for
+from evalq.workers.engine.paths.base import Budget
 from tests import tiny
 from tests.unit.engine import families, plain
 

@@ -13,9 +13,9 @@ import pytest
 import torch
 
 from evalq.tasks.requests import Generate, Score, ScoreText
-from evalq.workers.engine.graphs import Graphs
-from evalq.workers.engine.path import Budget
-from evalq.workers.engine.seated import Seated
+from evalq.workers.engine.paths.base import Budget
+from evalq.workers.engine.paths.graphs import Graphs
+from evalq.workers.engine.paths.seated import Seated
 from tests import tiny
 from tests.unit.engine import families, plain, recent
 
@@ -123,7 +123,7 @@ def test_fp8_and_mxfp4_need_no_kernel(tmp_path, method):
 
 def test_a_new_process_needs_neither_the_network_nor_a_compiler(llama, tmp_path):
     code = (
-        "import sys; from evalq.workers.engine.load import load; from evalq.tasks.requests import Generate\n"
+        "import sys; from evalq.workers.engine.loading.load import load; from evalq.tasks.requests import Generate\n"
         f"engine = load(sys.argv[1], sys.argv[1], dtype='bfloat16', device='{DEVICE}')\n"
         "engine.answer([Generate(('She was',), (), 4)], window=64); print(engine.path.name)"
     )

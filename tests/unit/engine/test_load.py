@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 
 from evalq.errors import ModelError, TooLargeError
 from evalq.tasks.requests import Generated
-from evalq.workers.engine.estimate import estimator
-from evalq.workers.engine.load import load
+from evalq.workers.engine.loading.estimate import estimator
+from evalq.workers.engine.loading.load import load
 from tests import tiny
 from tests.unit.engine import families, plain
 

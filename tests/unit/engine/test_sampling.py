@@ -5,7 +5,7 @@ import torch
 
 from evalq.errors import DivergedError
 from evalq.tasks.requests import Generate
-from evalq.workers.engine.logits import best_next
+from evalq.workers.engine.decoding.logits import best_next
 from tests.unit.engine import families, plain
 
 SHARES = torch.tensor([0.05, 0.5, 0.15, 0.3, 0.0])

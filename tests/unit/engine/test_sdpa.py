@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from evalq.workers.engine import sdpa
+from evalq.workers.engine.attention import sdpa
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(3, 9), (100, 600)])

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evalq.tasks.requests import Generate, Score
-from evalq.workers.engine import choose, sdpa
-from evalq.workers.engine.packed import Packed
-from evalq.workers.engine.path import Budget
-from evalq.workers.engine.seated import Seated, shared_lengths
-from evalq.workers.engine.self_check import SelfCheck
+from evalq.workers.engine.attention import sdpa
+from evalq.workers.engine.loading import choose
+from evalq.workers.engine.loading.self_check import SelfCheck
+from evalq.workers.engine.paths.base import Budget
+from evalq.workers.engine.paths.packed import Packed
+from evalq.workers.engine.paths.seated import Seated, shared_lengths
 from tests.unit.engine import families, plain
 from tests.unit.engine.replay import Replayed
 

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import torch
 
-from evalq.workers import spinning
+from evalq.workers.children import spinning
 from tests.support.servers import until
 
 
@@ -31,7 +31,7 @@ def test_another_program_that_computes_is_seen():
 @pytest.mark.parametrize(("quota", "asked", "expected"), [(2, "", [2]), (64, "", [8]), (2, "8", [])])
 def test_threads_keep_within_the_quota(monkeypatch, quota, asked, expected):
     monkeypatch.setattr(pytest.importorskip("loky"), "cpu_count", lambda: quota)
-    from evalq.workers.engine import threads
+    from evalq.workers.engine.hardware import threads
 
     chosen = []
     monkeypatch.setenv("OMP_NUM_THREADS", asked)

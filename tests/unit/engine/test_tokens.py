@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalq.workers.engine.tokens import Tokenizer, common_length
+from evalq.workers.engine.tokenizing.tokens import Tokenizer, common_length
 from tests import tiny
 from tests.unit.engine import families
 

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalq.workers.engine import trie
-from evalq.workers.engine.rows import TokenRow
+from evalq.workers.engine.paths import trie
+from evalq.workers.engine.tokenizing.rows import TokenRow
 
 SEQUENCES = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9).map(tuple), min_size=1, max_size=10)
 

@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
 
-from evalq.workers.engine.load import engine_for
+from evalq.workers.engine.loading.load import engine_for
 from tests.unit.engine import families
 
 _SPECIAL = ["</s>", "<unk>", "<|pad|>", "<|sep|>", "<think>", "</think>", "[Q]", "[/Q]"]

@@ -7,7 +7,7 @@ import torch
 
 from evalq.errors import DivergedError, InputError, ModelError
 from evalq.tasks.requests import Conversation, Generate, Score, Scored, ScoreText, Unscored
-from evalq.workers.engine.load import engine_for
+from evalq.workers.engine.loading.load import engine_for
 from tests import tiny
 from tests.support.stand_in_vllm import CachingVllm, Gateway, Sglang, Vllm
 from tests.unit.engine import families

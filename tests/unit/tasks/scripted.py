@@ -1,10 +1,10 @@
 """A model that follows a script, and short ways to run a benchmark with it."""
 
 from evalq.tasks.conditions import Conditions
-from evalq.tasks.decoding import with_decoding
 from evalq.tasks.evaluation import evaluate
 from evalq.tasks.metrics import METRICS
 from evalq.tasks.packing import unpack
+from evalq.tasks.prompting.decoding import with_decoding
 from evalq.tasks.requests import Generate, Generated, Score, Scored
 
 

@@ -4,10 +4,10 @@ import sys
 import pytest
 
 from evalq.errors import InputError
-from evalq.results.scores import Cost
-from evalq.results.storage import store
-from evalq.results.summarize import summarize
-from evalq.tasks.catalogue import BENCHMARKS, RESERVED_NAMES, SUITES, search
+from evalq.results.records.scores import Cost
+from evalq.results.records.storage import store
+from evalq.results.records.summarize import summarize
+from evalq.tasks.builtin.catalogue import BENCHMARKS, RESERVED_NAMES, SUITES, search
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.evaluation import first_prompt
 from evalq.tasks.packing import digest, unpack

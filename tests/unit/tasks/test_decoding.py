@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evalq.errors import InputError, ModelError
-from evalq.results.scores import Cost
-from evalq.results.storage import read_text, store, without_text
-from evalq.results.summarize import summarize
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.results.records.scores import Cost
+from evalq.results.records.storage import read_text, store, without_text
+from evalq.results.records.summarize import summarize
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.conditions import Conditions
-from evalq.tasks.decoding import THINKING_TOKENS
 from evalq.tasks.evaluation import question_keys
-from evalq.tasks.outputs import THOUGHT_MARKS, read_output
 from evalq.tasks.packing import unpack
+from evalq.tasks.prompting.decoding import THINKING_TOKENS
+from evalq.tasks.prompting.outputs import THOUGHT_MARKS, read_output
 from evalq.tasks.requests import OPTIONS, Generate
 from evalq.tasks.scorers.samples import majority_vote, pass_at_k
 from evalq.tasks.tables.definition import TERMINATOR

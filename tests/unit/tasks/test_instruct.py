@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from evalq.tasks.catalogue import BENCHMARKS
-from evalq.tasks.custom import bbh
+from evalq.tasks.builtin import bbh
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.requests import OPTIONS
 from evalq.tasks.scorers import execution, instructions, maths, programs

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evalq.tasks.contamination.index import write_index
+from evalq.tasks.contamination.scanner import scan
 from evalq.tasks.data.corpus import Block, overlapping
-from evalq.tasks.overlap.index import write_index
-from evalq.tasks.overlap.scanner import scan
 
 
 def dirty(texts, block):

@@ -3,7 +3,7 @@
 import pytest
 
 from evalq.errors import InputError
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.scorers import reading
 from tests.needs import shared

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.tasks.builtin.catalogue import BENCHMARKS
+from evalq.tasks.prompting.shots import lm_eval_draws, shuffled
 from evalq.tasks.protocols import PROTOCOLS
-from evalq.tasks.shots import lm_eval_draws, shuffled
 from tests.unit.tasks.files import data_folder, questions
 from tests.unit.tasks.scripted import Scripted, freeze, prompts, records
 

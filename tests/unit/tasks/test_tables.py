@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from evalq.errors import InputError
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.data.files import read_table
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.packing import unpack

@@ -7,14 +7,14 @@ import pytest
 from sklearn.metrics import f1_score
 
 from evalq.errors import InputError
-from evalq.results.sample import Sample
-from evalq.results.statistics import difference, estimate
-from evalq.results.storage import store
+from evalq.results.records.instance_stats import Sample
+from evalq.results.records.storage import store
+from evalq.results.statistics.jackknife import difference, estimate
 from evalq.tasks import builtin
-from evalq.tasks.catalogue import BENCHMARKS, TASK_FIELDS
-from evalq.tasks.custom.spec import read_tasks
-from evalq.tasks.custom.task import TaskFile
+from evalq.tasks.builtin.catalogue import BENCHMARKS, TASK_FIELDS
 from evalq.tasks.data.sources import Sources
+from evalq.tasks.files.spec import read_tasks
+from evalq.tasks.files.task import TaskFile
 from evalq.tasks.metrics import METRICS
 from evalq.tasks.packing import unpack
 from evalq.tasks.requests import Generate

@@ -6,11 +6,11 @@ import pytest
 import sacrebleu
 
 from evalq.errors import InputError
-from evalq.tasks.catalogue import BENCHMARKS
+from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import FormOnlyError
 from evalq.tasks.requests import Generate, Score
-from evalq.tasks.text import bleu
+from evalq.tasks.scorers import bleu
 from tests.needs import shared
 from tests.unit.tasks.files import data_folder, questions
 from tests.unit.tasks.scripted import Scripted, freeze, options, outcomes, prompts, records, scores

@@ -39,7 +39,7 @@ def _tokenizer(files: Files) -> Any:
     """Never with code of its own, as this process holds the key."""
     if not files.names:
         return None
-    from evalq.workers.engine.files import tokenizer
+    from evalq.workers.engine.loading.files import tokenizer
 
     return tokenizer(download(files), trust_remote_code=False)
 

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-from evalq.tasks.outputs import MARKS, open_mark, read_output
+from evalq.tasks.prompting.outputs import MARKS, open_mark, read_output
 from evalq.tasks.requests import Conversation, FinishReason, Generate, Generated
 from evalq.workers.backends.served.client import Client, Json
-from evalq.workers.engine.tokens import Tokens
+from evalq.workers.engine.tokenizing.tokens import Tokens
 
 Fields = Literal["extended", "transformers", "standard", "reasoning"]
 """Which fields a server takes: those of vLLM, SGLang and llama-server; those of `transformers serve`; OpenAI's alone;

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from evalq.errors import DivergedError
 from evalq.tasks.requests import Scored
 from evalq.workers.backends.served.client import Client, Json
-from evalq.workers.engine.tokens import Tokenizer, Tokens, common_length
+from evalq.workers.engine.tokenizing.tokens import Tokenizer, Tokens, common_length
 
 Dialect = Literal["vllm_cached", "sglang", "prompt_logprobs", "echo", "forced"]
 """Best first. Each is a method of `TokenLogprobs`."""

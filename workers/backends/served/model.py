@@ -15,8 +15,8 @@ from evalq.workers.backends.served.probe import Features, description_in, listed
 from evalq.workers.backends.served.reader import ServedReader
 from evalq.workers.backends.served.slots import RequestSlots
 from evalq.workers.backends.served.text_prompts import CutCheck, TextPrompt, cut_in_silence, fitted, transcript
-from evalq.workers.engine.chat import end_of_turn
-from evalq.workers.engine.rows import RowMaker, TokenRow
+from evalq.workers.engine.tokenizing.chat import end_of_turn
+from evalq.workers.engine.tokenizing.rows import RowMaker, TokenRow
 
 
 @dataclass(frozen=True)

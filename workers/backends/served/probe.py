@@ -12,7 +12,7 @@ from evalq.workers.backends.served.client import Client, Json, RefusedRequestErr
 from evalq.workers.backends.served.generation import Fields, Prompt, Written, path_and_body, smallest_request, write
 from evalq.workers.backends.served.logprobs import Dialect, TokenLogprobs, TokenScore, text_logprobs
 from evalq.workers.backends.served.vocabulary import ServerTokenizer, TokenizerApi
-from evalq.workers.engine.tokens import Tokenizer
+from evalq.workers.engine.tokenizing.tokens import Tokenizer
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from evalq.workers.backends.served.client import Client
 from evalq.workers.backends.served.probe import Features
 from evalq.workers.backends.served.text_prompts import is_transcript, transcript
 from evalq.workers.backends.served.vocabulary import ServerTokenizer, estimated_tokens
-from evalq.workers.engine.tokens import Tokenizer
+from evalq.workers.engine.tokenizing.tokens import Tokenizer
 
 _UNKNOWN_LENGTH = 1 << 20
 

@@ -44,7 +44,7 @@ class VllmModel(ServedModel):
 def _start(
     setup: Setup, model: str, tokenizer: str, *, dtype: str, adapter: str | None, trust_remote_code: bool, **_: object
 ) -> VllmModel:
-    from evalq.workers.engine import files, reader
+    from evalq.workers.engine.loading import files, reader
 
     config, vocabulary = files.config(model, trust_remote_code), files.tokenizer(tokenizer, trust_remote_code)
     if config.is_encoder_decoder:

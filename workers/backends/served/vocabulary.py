@@ -8,7 +8,7 @@ from typing import Literal
 
 from evalq.tasks.requests import Conversation
 from evalq.workers.backends.served.client import Client
-from evalq.workers.engine.tokens import Tokenizer, Tokens
+from evalq.workers.engine.tokenizing.tokens import Tokenizer, Tokens
 
 TokenizerApi = Literal["llama", "vllm"]
 """SGLang has vLLM's."""

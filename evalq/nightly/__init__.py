@@ -1,0 +1,1 @@
+"""Regression evals: `gate`, `watch`, its baselines, and alerts."""

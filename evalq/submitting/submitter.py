@@ -1,0 +1,176 @@
+"""Submitting: check everything, freeze the data, write the ledger, wake the workers."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_fixed
+
+from evalq.errors import InputError, ServiceError
+from evalq.home import Ks, Name, Names, ProtocolName, Say, ledger_of, listed, log, sources_of
+from evalq.results.display import MAX_VALUE, printable
+from evalq.scheduler import flaws
+from evalq.scheduler.ledger import responses, submissions
+from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.models.refs import DEFAULT_BACKEND, ResolvedModel
+from evalq.scheduler.queue import broker, plan
+from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, Job
+from evalq.settings import Dtype, Settings
+from evalq.submitting.local_services import replace_background_workers, start_workers
+from evalq.submitting.options import Handling, selection_of
+from evalq.submitting.resolving import ModelResolver
+from evalq.submitting.submission import Submission
+from evalq.tasks.protocols import DEFAULT_SEED
+from evalq.tasks.scorers.execution import sandbox_problem
+from evalq.workers.backends import CHECKPOINT_BACKENDS
+from evalq.workers.gpus import devices
+
+_patiently = Retrying(
+    retry=retry_if_exception_type(ServiceError), stop=stop_after_attempt(4), wait=wait_fixed(1), reraise=True
+)
+
+
+class Submitter:
+    """Freezes its selection once, however many models it submits."""
+
+    def __init__(self, settings: Settings, selection: plan.Selection, handling: Handling, say: Say = log) -> None:
+        self.settings, self.selection, self.handling, self._say = settings, selection, handling, say
+        settings.check_home()
+        settings.check_experiment()
+        self.work = selection.work()
+        self._sources = sources_of(settings, say)
+        choice = devices.choose(settings, handling.gpus) if settings.embedded else devices.Choice([], True)
+        self.devices = choice.devices
+        needs_chat = plan.needs_chat(self.work, selection.conditions)
+        resolver = ModelResolver(settings, handling, say, needs_chat=needs_chat, has_gpu=choice.has_gpu)
+        self.named, self.model = resolver.named, resolver.model
+        for note in choice.notes:
+            say(note)
+        for name, value in handling.tags.items():
+            if len(printable(str(value))) > MAX_VALUE:
+                say(f"MLflow shows only the first {MAX_VALUE:,} characters of --tag {name}; `report --json` has all")
+        if settings.embedded and handling.queue != DEFAULT_QUEUE:
+            say("--queue has no effect without EVALQ_BROKER_URL: this home's workers take every job")
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], say: Say = log) -> Self:
+        """From the keyword arguments of `submit`."""
+        given = {name: value for name, value in options.items() if value is not None}
+        given |= {"tokenizer": os.fspath(given["tokenizer"])} if "tokenizer" in given else {}
+        handling = Handling(**{name: given[name] for name in Handling.__annotations__ if name in given})
+        return cls(Settings.load(), selection_of(given), handling, say)
+
+    @cached_property
+    def frozen(self) -> tuple[list[plan.FrozenTask], list[plan.Unavailable]]:
+        tasks, missing = plan.freeze(self.selection, self._sources)
+        tasks, left_out = (tasks, []) if self.handling.allow_code_execution else plan.without_code(tasks)
+        needs_sandbox = self.settings.embedded and not self.settings.unsandboxed_code
+        if needs_sandbox and any(task.runs_code for task in tasks) and (problem := sandbox_problem()):
+            raise InputError(problem)
+        return tasks, missing + left_out
+
+    def retry_missing_data(self) -> None:
+        if "frozen" in vars(self) and not all(each.skipped for each in self.frozen[1]):
+            del self.frozen
+
+    def jobs(self, model: ResolvedModel, tasks: Sequence[plan.FrozenTask] | None = None) -> list[Job]:
+        tokenizer = self.handling.tokenizer
+        flags = ["--trust-remote-code"] if model.ref.trust_remote_code else []
+        flags += ["--backend", model.ref.backend] if model.ref.backend in CHECKPOINT_BACKENDS[1:] else []
+        flags += ["--base-url", model.location.origin] if model.location and model.location.endpoint else []
+        flags += ["--encoding", self.selection.encoding] if self.selection.encoding else []
+        if tokenizer:
+            flags += ["--tokenizer", str(Path(tokenizer).absolute()) if Path(tokenizer).is_dir() else tokenizer]
+        possible, _ = plan.supported(model, self.frozen[0] if tasks is None else tasks)
+        return plan.jobs_for(model, possible, flags=tuple(flags), tags=self.handling.tags)
+
+    def order(
+        self, ledger: Ledger, models: Sequence[ResolvedModel], tasks: Sequence[plan.FrozenTask] | None = None
+    ) -> submissions.Order:
+        """All that a submission would write to the ledger. `tasks` takes the place of the whole selection."""
+        settings, handling = self.settings, self.handling
+        jobs: list[Job] = []
+        unavailable, to_ask = list(self.frozen[1] if tasks is None else ()), responses.ToAsk()
+        for model in models:
+            of_model = flaws.corrected(ledger, model, self.jobs(model, tasks))
+            open_shards = responses.to_ask(ledger, of_model, rerun=handling.rerun)
+            if model.deleted and (count := sum(map(len, open_shards.values()))):
+                raise InputError(
+                    f"{model.naming.source} is gone, and {count:,} instances have no stored response. Restore it, or "
+                    "ask only for what it has answered."
+                )
+            jobs, to_ask = jobs + of_model, to_ask | open_shards
+            unavailable += plan.supported(model, self.frozen[0] if tasks is None else tasks)[1]
+        return submissions.Order(
+            jobs=jobs,
+            locations=[model.location for model in models if model.location],
+            experiment=settings.experiment,
+            destination=settings.destination,
+            unavailable=unavailable,
+            queue=DEFAULT_QUEUE if settings.embedded else handling.queue,
+            priority=handling.priority,
+            rerun=handling.rerun,
+            to_ask=to_ask,
+        )
+
+    def submit(
+        self, ledger: Ledger, models: Sequence[ResolvedModel], tasks: Sequence[plan.FrozenTask] | None = None
+    ) -> Submission:
+        """A submit from start to end: plan the jobs, record them in one transaction, and wake the workers."""
+        order = self.order(ledger, models, tasks)
+        submission, todo = _patiently(submissions.add, ledger, order)
+        if todo:
+            replace_background_workers(self.settings, ledger, self.devices)
+            start_workers(self.settings, ledger, self.devices)
+            try:
+                with broker.opened(self.settings) as app:
+                    broker.wake(app, broker.celery_queue(order.queue), todo)
+            except ServiceError as error:
+                self._say(f"{error} The jobs are safe in the ledger, where workers find them.")
+        return Submission(submission, self.settings, self.devices)
+
+
+def submit(
+    model: Names,
+    *,
+    suite: Names = (),
+    task: Names = (),
+    k: Ks = None,
+    limit: int | None = None,
+    seed: int = DEFAULT_SEED,
+    protocol: ProtocolName = "fast",
+    max_length: int | None = None,
+    terminator: str | None = None,
+    rank_labels: bool = False,
+    encoding: str | None = None,
+    chat_template: bool = False,
+    system: str | None = None,
+    thinking: bool | None = None,
+    max_tokens: int | None = None,
+    temperature: float | None = None,
+    top_p: float | None = None,
+    samples: int | None = None,
+    dtype: Dtype | None = None,
+    tokenizer: Name | None = None,
+    trust_remote_code: bool = False,
+    gpus: str | None = None,
+    name: Names = (),
+    series: str | None = None,
+    step: int | None = None,
+    tags: Mapping[str, str] | None = None,
+    queue: str = DEFAULT_QUEUE,
+    priority: int = 0,
+    rerun: bool = False,
+    allow_code_execution: bool = False,
+    backend: str = DEFAULT_BACKEND,
+    base_url: str | None = None,
+) -> Submission:
+    """Queue the jobs and return at once. The arguments are the options of `evalq submit`.
+
+    Finished work is reused. Bad input raises `EvalqError`, and then nothing is queued.
+    """
+    submitter = Submitter.of(locals())
+    with ledger_of(submitter.settings) as ledger:
+        return submitter.submit(ledger, submitter.named(listed(model), listed(name), step, ledger))

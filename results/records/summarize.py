@@ -1,0 +1,99 @@
+"""Merges a job's shards into its summary."""
+
+from collections.abc import Collection, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from evalq.errors import ScorerError
+from evalq.results.display import counted
+from evalq.results.records.instance_stats import Sample, numbered
+from evalq.results.records.output_notes import output_notes
+from evalq.results.records.scores import Cost, Estimate, Part, Summary
+from evalq.results.statistics.jackknife import estimate, score
+from evalq.tasks.metrics import METRICS, PASS_AT_K
+from evalq.tasks.tables.members import published_score
+
+Shards = Sequence[Mapping[str, Any]]
+
+
+def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict[str, str]) -> Summary:
+    """Without a `metric`, the headline is the first that the user's scorer gave."""
+    custom = shards[0].get("metrics", ())
+    for shard in shards:
+        if differing := set(custom) ^ set(shard.get("metrics", ())):
+            raise ScorerError(f"The scorer gives {min(differing)} for some instances only. Mend it, and submit again.")
+    sample, metric = Sample.of(shards), metric or custom[0]
+    passes = sorted(filter(PASS_AT_K.fullmatch, sample.columns), key=lambda name: (len(name), name))
+    names = (*custom, *METRICS, *passes)
+    known = {name: METRICS[name] for name in names if set(METRICS[name].needs) <= set(sample.columns)}
+    with np.errstate(all="ignore"):
+        scores = {name: estimate(each, sample) for name, each in known.items()}
+        parts = _parts(metric, shards, sample)
+    baselines = _baselines(sample)
+    published = [value for table in parts if (value := published_score(table, k)) is not None]
+    if published:
+        baselines["tabula_8b"] = fmean(published)
+    left_out = {shard["table"]: shard["left_out"] for shard in shards if shard["left_out"]}
+    too_large = [
+        f"{name} is left out: it is about e^{score(known[name], sample):,.0f}, too large for a number"
+        for name, found in scores.items()
+        if known[name].kind == "perplexity" and np.isposinf(found.value)
+    ]
+    shots = [count for shard in shards for count in shard["shots"]]
+    return Summary(
+        metric=metric,
+        n=len(sample),
+        scores={name: found for name, found in scores.items() if np.isfinite(found.value)},
+        baselines=baselines,
+        published_tables=len(published),
+        parts=parts,
+        left_out=left_out,
+        shots=fmean(shots or [0]),
+        notes=(*_notes(k, shards, shots, left_out, sample), *too_large),
+        signatures={name: text for shard in shards for name, text in shard["signatures"].items()},
+        cost=cost,
+        environment=environment,
+    )
+
+
+def _baselines(sample: Sample) -> dict[str, float]:
+    columns = sample.columns
+    return {n: float(columns[n].sum() / columns["weight"].sum()) for n in ("random", "majority") if n in columns}
+
+
+def _parts(metric: str, shards: Shards, sample: Sample) -> dict[str, Part]:
+    names = [shard["table"] or part for shard in shards for part in shard["parts"]]
+    numbers, parts = numbered(names), {}
+    for number, name in enumerate(dict.fromkeys(names)):
+        if name:
+            subset = sample.where(numbers == number)
+            if np.isfinite((found := estimate(METRICS[metric], subset)).value):
+                parts[name] = Part(len(subset), found, _baselines(subset))
+    return parts
+
+
+def _notes(k: int, shards: Shards, shots: list[int], left_out: dict[str, str], sample: Sample) -> list[str]:
+    notes = []
+    if left_out and not shots:
+        reason, *others = left_out.values()
+        notes.append("no score, as no table fits the context length" if others else f"no score, as the table {reason}")
+    elif left_out:
+        notes.append(f"left out, as they do not fit the context length: {', '.join(left_out)}")
+    if shots and min(shots) < k and shards[0]["table"] is None:
+        used = f"{min(shots)} to {max(shots)}, {fmean(shots):.1f} on average" if min(shots) < max(shots) else shots[0]
+        notes.append(f"fewer than {k} demonstrations fit the context length or are in the pool; used: {used}")
+    if truncated := sum(shard["truncated"] for shard in shards):
+        notes.append(f"the context length cut off the start of {counted(truncated, 'prompt')}")
+    notes += output_notes(shards)
+    if k and len(sample) > 1 and sample.clusters.max() == sample.strata.max():
+        notes.append("too small to show how the draw of demonstrations moves the score, so the interval is too narrow")
+    return notes
+
+
+def clean_score(metric: str, sample: Sample, dirty: Collection[str]) -> tuple[int, Estimate | None]:
+    """How many of the instances are dirty, and the score on the others."""
+    kept = np.array([name not in dirty for name in sample.ids], dtype=bool)
+    found = estimate(METRICS[metric], sample.where(kept)) if kept.any() else None
+    return int((~kept).sum()), found if found and np.isfinite(found.value) else None

@@ -1,0 +1,29 @@
+"""Scores as a DataFrame, with the columns of the ledger's view `scores`."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from evalq.results.reports.report import Report
+
+if TYPE_CHECKING:
+    import pandas
+
+COLUMNS = (
+    "model", "benchmark", "k", "metric", "subset", "headline", "value", "stderr", "low", "high", "n", "partial",
+    "protocol", "seed", "limit", "max_length", "terminator", "chat_template", "system", "thinking", "max_tokens",
+    "temperature", "top_p", "samples", "dtype", "device", "series", "step", "key", "notes", "fingerprint", "source",
+    "tags", "date", "data_hash", "imported",
+)  # fmt: skip
+
+
+def scores_frame(report: Report) -> "pandas.DataFrame":
+    import pandas
+
+    more = {
+        (model, *result.run.cell): {name: getattr(result.run, name) for name in ("fingerprint", "source", "tags")}
+        | {"date": datetime.fromtimestamp(int(result.finished), UTC) if result.finished else None}
+        | {"data_hash": result.run.data, "imported": result.run.imported}
+        for model, result in report.results
+    }
+    rows = [row | more.get((row["model"], row["benchmark"], row["k"]), {}) for row in report.rows()]
+    return pandas.DataFrame(rows, columns=COLUMNS)

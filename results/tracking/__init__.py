@@ -1,0 +1,1 @@
+"""All that speaks to MLflow: its runs, its saved views and its server."""

@@ -1,0 +1,184 @@
+"""Makes MLflow hold a given run. Every step can be cut short and repeated.
+
+MLflow has no unique key for a run, so a tag serves as one. The tag that names a run's revision is set last.
+"""
+
+import json
+import logging
+import os
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from evalq.errors import ServiceError
+from evalq.locks import locked
+from evalq.results.display import colour
+from evalq.results.tracking.deletions import REMOVED
+from evalq.results.tracking.runs import RunContent
+from evalq.results.tracking.sqlite_file import check_store, is_missing, store_file
+
+_COLOUR = "mlflow.runColor"
+QUIET_AND_QUICK = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # with its retries, one call to a server that is down takes 4 minutes
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "AWS_MAX_ATTEMPTS": "2",
+}
+
+
+def create_store(uri: str, artifacts: Path) -> None:
+    """Build a missing SQLite store under another name: MLflow's own first use leaves it ruined if it is cut short."""
+    if not (path := store_file(uri)):
+        return
+    with locked(Path(f"{path}.lock")):
+        if is_missing(path):
+            from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+            logging.getLogger("mlflow").setLevel(logging.WARNING)
+            engine = SqlAlchemyStore("sqlite:///:memory:", str(artifacts)).engine  # on disk, each migration would sync
+            with tempfile.TemporaryDirectory(dir=path.parent, prefix=".part-") as folder:
+                with engine.connect() as memory, closing(sqlite3.connect(Path(folder, path.name))) as file:
+                    memory.connection.driver_connection.backup(file)
+                engine.dispose()
+                Path(folder, path.name).replace(path)
+    check_store(uri)
+
+
+class Tracker:
+    """It sets MLflow's environment variables, so it belongs in a process of evalq's own."""
+
+    def __init__(self, uri: str, artifacts: Path) -> None:
+        """`artifacts` is where they go when no server takes them."""
+        for name, value in QUIET_AND_QUICK.items():
+            os.environ.setdefault(name, value)
+        if os.environ.get("DATABRICKS_TOKEN"):  # Databricks' SDK waits five minutes for a workspace that is down
+            os.environ.setdefault("MLFLOW_ENABLE_DB_SDK", "false")
+        from mlflow import MlflowClient
+
+        create_store(uri, artifacts)
+        self._uri, self._client = uri, MlflowClient(uri)
+        self._artifacts = None if uri.startswith(("http", "databricks")) else artifacts
+
+    def experiment(self, name: str) -> str:
+        found = self._client.get_experiment_by_name(name)
+        if found is None:
+            try:
+                return str(self._client.create_experiment(name, self._artifacts and str(self._artifacts)))
+            except Exception:
+                if (found := self._client.get_experiment_by_name(name)) is None:  # or another publisher was first
+                    raise
+        if found.lifecycle_stage == "deleted":  # its name stays taken
+            self._client.restore_experiment(found.experiment_id)
+        return str(found.experiment_id)
+
+    def experiment_tags(self, experiment: str) -> dict[str, str]:
+        return dict(self._client.get_experiment(experiment).tags)
+
+    def tag_experiment(self, experiment: str, tags: Mapping[str, str]) -> None:
+        for name, value in tags.items():
+            self._client.set_experiment_tag(experiment, name, value)
+
+    def put(
+        self, experiment: str, identity: Mapping[str, str], content: RunContent, allowed: Callable[[], bool]
+    ) -> str:
+        """Give the id of the one run that has `identity["evalq.id"]`. `allowed` is asked before a run is made."""
+        from mlflow.entities import Metric, Param, RunTag
+
+        client = self._client
+        query = f"tags.`evalq.id` = '{identity['evalq.id']}'"
+        found = client.search_runs([experiment], query, order_by=["attributes.start_time ASC"])
+        run = next((run for run in found if run.data.tags.get("evalq.revision") == content.revision), None)
+        current, seconds = run is not None, sum(result.summary.cost.seconds for result in content.results)
+        run = run or next((run for run in found if self._can_grow_into(run, content)), None)
+        for other in found:
+            if other is not run:
+                client.delete_run(other.info.run_id)
+        if run is None:
+            if not allowed():
+                raise ServiceError("Another publisher has taken over.")
+            ended = max((result.finished for result in content.results), default=time.time())
+            run = client.create_run(experiment, int(1000 * (ended - seconds)), dict(identity), content.name)
+        run_id: str = run.info.run_id
+        if not current:
+            client.log_batch(
+                run_id,
+                [Metric(point.key, point.value, int(point.time * 1000), point.step) for point in content.points],
+                [Param(name, value) for name, value in content.params.items() if name not in run.data.params],
+                [RunTag(*pair) for pair in {**content.tags, **identity}.items()],
+            )
+            self._upload(run, content)
+            if identity["evalq.kind"] != "job" and _COLOUR not in run.data.tags:
+                client.set_tag(run_id, _COLOUR, self._unused_colour(experiment, identity))
+            client.set_terminated(run_id, end_time=run.info.start_time + int(1000 * seconds))
+            client.set_tag(run_id, "evalq.revision", content.revision)
+        return run_id
+
+    def _unused_colour(self, experiment: str, identity: Mapping[str, str]) -> str:
+        """The UI would pick one by a hash of the run's id, so that two lines of a chart often share it."""
+        query = " and ".join(f"tags.`{name}` = '{identity[name]}'" for name in ("evalq.kind", "evalq.board"))
+        used = {run.data.tags.get(_COLOUR) for run in self._client.search_runs([experiment], query, max_results=100)}
+        return next(each for each in map(colour, count()) if each not in used)
+
+    def _can_grow_into(self, run: Any, content: RunContent) -> bool:
+        """A param cannot change, and a point cannot be taken back. A single value is overruled by a later one."""
+        if not run.data.params.items() <= {*content.params.items(), *content.former_params.items()}:
+            return False
+        points: dict[str, set[tuple[int, float]]] = {}
+        for point in content.points:
+            points.setdefault(point.key, set()).add((point.step, point.value))
+        for key in run.data.metrics:
+            if key not in points:
+                if key.endswith("/fit_at_every_k"):  # version 0.1.0 logged it for subjects too
+                    continue
+                return False
+            if not key.endswith(("_clean", "dirty")):
+                history = self._client.get_metric_history(run.info.run_id, key)
+                if not {(metric.step, metric.value) for metric in history} <= points[key]:
+                    return False
+        return True
+
+    def _upload(self, run: Any, content: RunContent) -> None:
+        with tempfile.TemporaryDirectory(prefix="evalq-upload-") as name:
+            content.write(Path(name))
+            files = sorted(path.name for path in Path(name).iterdir())
+            if files:
+                self._client.log_artifacts(run.info.run_id, name)
+        # `log_table` would append to what is there. This tag is how the UI knows a file for a table.
+        if tables := [{"path": file, "type": "table"} for file in files if file.endswith(".json")]:
+            self._client.set_tag(run.info.run_id, "mlflow.loggedArtifacts", json.dumps(tables))
+        if "evalq.revision" in run.data.tags and "prompts.jsonl.zst" not in files:
+            self._delete_artifacts(run, "prompts.jsonl.zst")
+
+    def _delete_artifacts(self, run: Any, only: str | None = None) -> None:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        if not run.info.artifact_uri.startswith("dbfs:"):  # the client cannot delete from Databricks' own store
+            store = get_artifact_repository(run.info.artifact_uri, tracking_uri=self._uri)
+            for file in (file for file in store.list_artifacts() if only in (None, file.path)):
+                store.delete_artifacts(file.path)
+
+    def remove(self, experiment: str, subject: str) -> None:
+        """Delete the runs that have this `evalq.id`, and their artifacts, which MLflow would keep."""
+        from mlflow.entities import ViewType
+
+        for run in self._client.search_runs([experiment], f"tags.`evalq.id` = '{subject}'", ViewType.ALL):
+            self._delete_artifacts(run)
+            if run.info.lifecycle_stage == "active":
+                self._client.set_tag(run.info.run_id, "evalq.kind", REMOVED)
+                self._client.delete_run(run.info.run_id)
+
+    def try_writing(self, experiment: str) -> None:
+        """Write a run with an artifact, and delete it."""
+        run_id = self._client.create_run(self.experiment(experiment), run_name="evalq doctor").info.run_id
+        try:
+            self._client.log_text(run_id, str(time.time()), "check.txt")
+            self._client.set_terminated(run_id)
+        finally:
+            self._client.delete_run(run_id)

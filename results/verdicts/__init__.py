@@ -1,0 +1,1 @@
+"""Verdicts: whether one model is worse than another."""

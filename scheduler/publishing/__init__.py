@@ -1,0 +1,1 @@
+"""The publisher: the process that copies results from the ledger to MLflow."""

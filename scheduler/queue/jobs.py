@@ -1,0 +1,97 @@
+"""A job, its key, and the ids of the MLflow runs that show it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Literal
+
+from evalq.results.records.scores import Run
+from evalq.scheduler.models.refs import DEFAULT_BACKEND, ModelRef
+from evalq.tasks.benchmark import Frozen
+from evalq.tasks.packing import digest, set_fields
+
+VERSION = 1
+"""Raise it when a frozen shard would give another result. A worker runs only jobs of its own version."""
+
+DEFAULT_QUEUE = "default"
+
+Lane = Literal["device", "cpu", "scorer"]
+"""What a worker does side by side: run a model on its device, run one that needs no device, and score responses."""
+
+
+class State(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"  # never stored: a queued job is running while a shard of it is leased
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (State.QUEUED, State.RUNNING)
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """All that decides a result, and never a name, a path or a device."""
+
+    version: int
+    model: str
+    """Its fingerprint."""
+    dtype: str
+    data: str
+    """The hash of the frozen benchmark, which covers every option that changes a prompt."""
+    protocol: str
+    k: int
+    seed: int
+    limit: int | None = None
+    trust_remote_code: bool = False
+    backend: str = DEFAULT_BACKEND
+    options: str = ""
+    corrected: bool = False
+    """A wrong result is stored under the key that this job would otherwise have. See `flaws`."""
+
+    @cached_property
+    def key(self) -> str:
+        return digest(set_fields(self))
+
+    @property
+    def ref(self) -> ModelRef:
+        return ModelRef(self.model, self.dtype, self.trust_remote_code, self.backend, self.options)
+
+
+@dataclass(frozen=True)
+class Job:
+    spec: JobSpec
+    frozen: Frozen
+    run: Run
+    first_questions: Sequence[str]
+    """Of each shard. It names the shard whatever the limit and the scorer are."""
+    needs_gpu: bool = True
+
+    @cached_property
+    def responses_keys(self) -> list[str]:
+        model = digest(set_fields(self.spec.ref))
+        return [digest([self.spec.version, model, question])[:32] for question in self.first_questions]
+
+
+@dataclass(frozen=True)
+class RunIds:
+    """Names the MLflow objects that show a job. They are published in this order, each after the one before it."""
+
+    job: str
+    summary: str
+    series: str | None
+    leaderboard: str
+    """The stored views of one experiment under one set of conditions."""
+
+    @classmethod
+    def of(cls, experiment: str, run: Run) -> "RunIds":
+        conditions = set_fields(run.conditions) | ({"limit": run.limits} if run.limits else {})
+        leaderboard = digest([experiment, conditions])[:16]
+        summary = digest([leaderboard, run.model, run.fingerprint, run.computed_with, run.series, run.step])[:32]
+        series = (
+            digest([leaderboard, run.series, run.computed_with])[:32] if run.series and run.step is not None else None
+        )
+        return cls(digest([summary, run.benchmark, run.key])[:32], summary, series, leaderboard)

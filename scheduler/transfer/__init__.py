@@ -1,0 +1,1 @@
+"""Exporting results, and importing them from another home or from lm-eval."""

@@ -1,0 +1,132 @@
+"""Makes a task file into a text benchmark."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+
+from evalq.errors import InputError
+from evalq.tasks.data.sources import Sources
+from evalq.tasks.files.inheritance import Fields, extended, merged
+from evalq.tasks.files.spec import SHAPE_METRICS, MatchRule, Shape, Split, TaskSpec, checked, is_template
+from evalq.tasks.prompting.decoding import THINKING_TOKENS, Decoding
+from evalq.tasks.protocols import LM_EVAL_SHARES
+from evalq.tasks.scorers.custom import CustomScorer
+from evalq.tasks.scorers.matching import Match
+from evalq.tasks.text.benchmark import Style, TextBenchmark
+from evalq.tasks.text.definition import GENERATING, ShapeName, TextDefinition
+from evalq.tasks.text.draws import Drawing, Examples
+
+_SHAPES: dict[Shape, ShapeName] = {
+    "choice": "choice",
+    "completion": "completion",
+    "generation": "answer",
+    "translation": "translation",
+    "perplexity": "document",
+    "stream": "stream",
+}
+_ON_REQUEST = (*LM_EVAL_SHARES, "chrf", "ter", "acc_uncond", "gold_probability", "macro_f1", "f1a")
+
+
+@dataclass(frozen=True)
+class TaskFile:
+    path: Path
+    label: str
+    """What messages call it."""
+    trusted: bool = False
+    """It comes with evalq."""
+
+    def benchmark(self, name: str, fields: Fields, built_in: Mapping[str, Fields]) -> TextBenchmark:
+        fixed_limit = "max_tokens" in fields and not self.trusted
+        fields = extended(fields, built_in)
+        spec = checked(TaskSpec, fields, self.label)
+
+        def variant(*names: str) -> TaskSpec:
+            changes, where = list(filter(None, map(fields.get, names))), f'{self.label}, under "{names[-1]}"'
+            return checked(TaskSpec, reduce(merged, changes, fields), where) if changes else spec
+
+        in_chat = (variant("chat"), variant("few_shot", "chat")) if spec.chat else ()
+
+        return TextBenchmark(
+            spec.name or name,
+            spec.about,
+            tuple(sorted(set(spec.k))),
+            style := self._style(spec, fixed_limit),
+            few_shot=self._style(variant("few_shot"), fixed_limit) if spec.few_shot else style,
+            chat=tuple(self._style(each, fixed_limit) for each in in_chat),
+            lm_eval=self._style(variant("harness"), fixed_limit, harness=True),
+            note=spec.note,
+            shard_size=spec.shard_size or (256 if spec.shape in ("choice", "completion") else 64),
+            topic=spec.topic,
+            size=f"{rows:,} rows" if (rows := spec.data.test.rows) else "",
+        )
+
+    def _style(self, spec: TaskSpec, fixed_limit: bool, *, harness: bool = False) -> Style:
+        """Without `fixed_limit`, `max_tokens` was meant for an answer alone, and thinking raises it."""
+        test = _Reader(self, spec, "test", spec.data.test)
+        pool = _Reader(self, spec, "demonstrations", spec.data.demonstrations) if spec.data.demonstrations else test
+        rule = spec.demonstrations
+        spare = rule.spare_draw or (pool is test and not rule.self_draw)
+        drawing = Drawing(rule.draw == "first", rule.same_part, spare, bool(spec.choices))
+        limit = spec.max_tokens if fixed_limit or spec.max_tokens > THINKING_TOKENS else None
+        decoding = Decoding(spec.system, spec.thinking, limit, spec.temperature, spec.top_p, spec.samples)
+        return Style(self._definition(spec, harness), test, pool, drawing, decoding, tuple(spec.metrics or ()))
+
+    def _definition(self, spec: TaskSpec, harness: bool) -> TextDefinition:
+        metrics, shape = spec.metrics or ([""] if spec.scorer else SHAPE_METRICS[spec.shape][:1]), _SHAPES[spec.shape]
+        rules = {"accuracy_normalized": "squad", **spec.normalize} if spec.shape == "generation" else {}
+        requested = set(metrics) & set(SHAPE_METRICS[spec.shape]) - {name for name in rules if rules[name]}
+        return TextDefinition(
+            shape,
+            metrics[0],
+            header="" if is_template(spec.header) else spec.header,
+            separator=spec.separator,
+            gap=spec.gap,
+            stops=tuple(spec.stops),
+            # It matters only to generation. For other shapes this is the value that stored job keys hold.
+            skip_blank=not (harness and (shape in GENERATING or spec.harness is None)),
+            max_tokens=spec.max_tokens,
+            match=_match(spec.match),
+            flexible_match=_match(spec.flexible_match),
+            rules=tuple((name, rule) for name, rule in rules.items() if rule),
+            language=spec.language,
+            lm_eval_metrics=tuple(name for name in _ON_REQUEST if name in requested),
+            scorer=self._scorer(spec),
+            unconditional=spec.unconditional,
+            pairs=spec.pairs,
+        )
+
+    def _scorer(self, spec: TaskSpec) -> CustomScorer | None:
+        built_in = SHAPE_METRICS[spec.shape] if spec.answer or spec.answer_index else ()
+        expected = [name for name in spec.metrics or () if name not in built_in]
+        try:
+            return CustomScorer.read(self.path.parent, spec.scorer, expected) if spec.scorer else None
+        except InputError as error:
+            raise InputError(f'{self.label}, field "scorer": {error}') from None
+
+
+def _match(rule: MatchRule | None) -> Match | None:
+    if rule is None:
+        return None
+    return Match(rule.pattern, rule.take, tuple(rule.ignore or ()), rule.ignore_case, rule.ignore_punctuation)
+
+
+@dataclass(frozen=True, eq=False)
+class _Reader:
+    """Reads one split of a task."""
+
+    file: TaskFile
+    spec: TaskSpec
+    field: str
+    split: Split
+
+    def __call__(self, sources: Sources, limit: int | None = None) -> Examples:
+        from evalq.tasks.files.examples import examples_of  # brings in Jinja, which a list of tasks does not need
+        from evalq.tasks.files.splits import read_split
+
+        sources = replace(sources, encoding=self.spec.encoding or sources.encoding)
+        try:
+            rows = read_split(sources, self.file.path.parent, self.spec.data, self.split)
+        except InputError as error:
+            raise InputError(f'{self.file.label}, field "data.{self.field}": {error}') from None
+        return examples_of(self.spec, rows, self.file.label, trusted=self.file.trusted, limit=limit)

@@ -1,0 +1,1 @@
+"""What text and table benchmarks share in asking: demonstrations, chat formats, decoding and outputs."""

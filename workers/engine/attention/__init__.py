@@ -1,0 +1,1 @@
+"""evalq's attention, plugged into stock transformers models."""

@@ -1,0 +1,1 @@
+"""The engine's use of its GPU, memory and threads."""

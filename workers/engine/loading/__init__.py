@@ -1,0 +1,1 @@
+"""Loads a checkpoint, and chooses the path on which it runs."""

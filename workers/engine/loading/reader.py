@@ -1,0 +1,58 @@
+"""The side of a model that needs no weights: its context length and its tokenizer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from evalq.tasks.requests import OPTIONS, Conversation, Request
+from evalq.workers.engine.tokenizing.rows import RowMaker, SourceRowMaker, TokenRow
+from evalq.workers.engine.tokenizing.tokens import Tokenizer
+
+_LENGTH_NAMES = ("max_position_embeddings", "n_positions", "n_ctx", "max_seq_len", "seq_length")
+_DEFAULT_LENGTH = 2048  # for models with no context length of their own, such as BLOOM and Mamba
+
+
+def window_of(config: Any) -> int:
+    lengths = (getattr(config.get_text_config(), name, None) for name in _LENGTH_NAMES)
+    return next((int(length) for length in lengths if length and length > 0), _DEFAULT_LENGTH)
+
+
+def decoder_start(config: Any) -> int | None:
+    """The token from which an encoder-decoder writes. None for any other model."""
+    if not config.is_encoder_decoder:
+        return None
+    tokens = (getattr(config, f"{name}_token_id", None) for name in ("decoder_start", "bos", "pad"))
+    return next((int(token) for token in tokens if token is not None), 0)
+
+
+class Reader:
+    """Fulfils the `Tokenizing` protocol, and turns requests into rows."""
+
+    options = OPTIONS
+
+    def __init__(self, config: Any, tokenizer: Any) -> None:
+        self.tokenizer = Tokenizer(tokenizer)
+        self.length = window_of(config)
+        self.asked = 0
+        """Tokens that the requests so far would have fed to the model one at a time, outputs not counted."""
+        self._decoder_start = decoder_start(config)
+
+    def count(self, context: tuple[str, ...]) -> int:
+        """Exact up to thousands of tokens past the context length."""
+        end = () if self._decoder_start is None else self.tokenizer.end
+        return len(self.tokenizer.context(self.tokenizer.tail(context, self.length))) + len(end)
+
+    def is_token(self, text: str) -> bool:
+        return self.tokenizer.is_token(text)
+
+    def chat(self, turns: Sequence[str], *, system: str | None = None, thinking: bool = False) -> str:
+        return self.tokenizer.chat(Conversation(tuple(turns), system, thinking))
+
+    def rows(self, requests: Sequence[Request], window: int, keep_start: bool) -> list[TokenRow]:
+        window = min(window, self.length)
+        if self._decoder_start is None:
+            maker = RowMaker(self.tokenizer, window, keep_start)
+        else:
+            maker = SourceRowMaker(self.tokenizer, window, keep_start, self._decoder_start)
+        rows = [row for at, request in enumerate(requests) for row in maker.rows(at, request)]
+        self.asked += sum(len(row.source) + len(row.tokens) for row in rows)
+        return rows

@@ -1,0 +1,1 @@
+"""Which GPUs a machine has, and which of them get a worker. Nothing here imports torch."""
