@@ -47,10 +47,10 @@ def main() -> None:
         parser.exit(2, f"error: {driver.why_unusable(torch.__version__, torch.version.cuda, 'it sees none')}\n")
 
     pytest = ["-m", "pytest", "-q", "-c", os.devnull, "--rootdir", ".", "--noconftest", "-p", "no:cacheprovider"]
-    tested, tests = _run([*pytest, "tests/unit/engine/test_gpu.py"], options.device, _TEST_SECONDS)
+    tested, tests = _run([*pytest, "tests/workers/engine/test_gpu.py"], options.device, _TEST_SECONDS)
     bench = ["-m", "bench.gpu", "--device", options.device, *work]
     timed, table = _run(bench, options.device, _SECONDS - (time.monotonic() - start))
-    served, vllm = _run([*pytest, "tests/unit/served/test_real_vllm.py"], options.device, _VLLM_SECONDS)
+    served, vllm = _run([*pytest, "tests/workers/backends/served/test_real_vllm.py"], options.device, _VLLM_SECONDS)
     vllm = vllm.rpartition("\n")[2]
     summary = tests.rpartition("\n")[2]
     options.output.write_text(

@@ -2,6 +2,8 @@ import os
 
 from hypothesis import settings
 
+pytest_plugins = ["tests.fixtures"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -1,4 +1,4 @@
-"""Servers, ledgers and users. They lie apart from conftest.py, which the GPU tests load on a bare machine."""
+"""Servers, ledgers and users, for every test."""
 
 import os
 import shutil

@@ -22,9 +22,9 @@ from evalq.submitting.submitter import Submitter
 from evalq.tasks.conditions import Conditions
 from tests import inprocess
 from tests.fixtures import new_user
-from tests.integration.test_reports import table_suite
 from tests.needs import program
-from tests.nights import working
+from tests.nightly.nights import working
+from tests.results.reports.test_reports import table_suite
 from tests.support.costless import checkpoint
 from tests.support.servers import free_port, until
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.acceptance.watching import journal
 from tests.support import costless
-from tests.unit.tasks.files import write_rows
+from tests.support.data_files import write_rows
 
 pytestmark = pytest.mark.slow
 

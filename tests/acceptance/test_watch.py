@@ -10,7 +10,7 @@ from evalq.settings import Settings
 from evalq.workers.gpus.devices import CPU
 from tests import tiny
 from tests.acceptance.watching import Mlflow, journal
-from tests.nights import alert_server
+from tests.nightly.nights import alert_server
 from tests.support.costless import checkpoint
 from tests.support.servers import until
 

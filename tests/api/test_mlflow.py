@@ -1,0 +1,85 @@
+"""Renaming and forgetting reach MLflow, and a deletion there reaches the reports."""
+
+from pathlib import Path
+
+import pytest
+
+import evalq
+from evalq.results.tracking.deletions import deleted_runs
+from evalq.results.tracking.server import served
+from evalq.scheduler.publishing.publisher import Publishing
+from evalq.settings import Settings
+from tests import inprocess
+from tests.acceptance.watching import Mlflow
+from tests.needs import ROOT
+from tests.support.costless import checkpoint
+from tests.support.servers import free_port
+from tests.support.training import evaluate, names, trained
+
+pytestmark = pytest.mark.filterwarnings("ignore:::(mlflow|sqlalchemy|pydantic)")
+
+
+def publish():
+    with inprocess.ledger() as ledger:
+        publishing = Publishing(Settings.load(), ledger)
+        while publishing.publish_one():
+            pass
+
+
+def shown(mlflow):
+    return {kind: sorted(run.info.run_name for run in mlflow.runs(kind)) for kind in ("job", "summary", "series")}
+
+
+def test_a_run_that_is_deleted_in_mlflow_leaves_the_reports_until_it_is_submitted_again(run, user):
+    evaluate([checkpoint(Path("a")), checkpoint(Path("b"), skill=0.1)], k=[0, 1], limit=2)
+    publish()
+    mlflow = Mlflow(user)
+    mlflow.client.delete_experiment(mlflow.experiment)
+    assert names() == ["a", "b"]
+    mlflow.client.restore_experiment(mlflow.experiment)
+    for each in (*mlflow.runs("job"), *mlflow.runs("summary")):
+        if each.info.run_name in ("a lambada k=1", "b"):
+            mlflow.client.delete_run(each.info.run_id)
+    assert [(model, result.run.k) for model, result in evalq.report().results] == [("a", 0)]
+    assert "deleted in MLflow" in run("report", "b", code=2)[1]
+    assert all(job.reused for job in evaluate("b", k=[0, 1], limit=2).jobs)
+    assert names() == ["a", "b"]
+    publish()
+    assert names() == shown(mlflow)["summary"] == ["a", "b"]
+
+
+def test_imported_results_are_published(run, user):
+    run("import", ROOT / "tests/stored/export-1.zip")
+    publish()
+    assert [len(runs) for runs in shown(Mlflow(user)).values()] == [2, 1, 1]
+
+
+@pytest.mark.slow
+def test_rename_and_forget_carry_through_to_mlflow(user):
+    with inprocess.as_user(user):
+        trained("run7", {1: 0.3, 2: 0.4})
+        evaluate("run7", limit=2)
+        publish()
+    mlflow = Mlflow(user)
+    user.run("rename", "run7", "mixA")
+    user.run("forget", "mixA/checkpoint-1", "--yes")
+    assert shown(mlflow) == {
+        "job": ["mixA/checkpoint-2 lambada k=0"],
+        "summary": ["mixA/checkpoint-2"],
+        "series": ["mixA"],
+    }
+    assert [step for step, _ in mlflow.curve(mlflow.runs("series")[0], "lambada/k0")] == [2]
+    user.run("forget", "mixA", "--yes")
+    assert not any(shown(mlflow).values())
+    assert not [path for path in (user.home / "artifacts").rglob("*") if path.is_file()]
+
+
+@pytest.mark.slow
+def test_a_server_is_asked_for_its_deleted_runs(run, user):
+    evaluate(checkpoint(Path("a")), limit=2)
+    publish()
+    mlflow, port = Mlflow(user), free_port()
+    mlflow.client.delete_run(run_id := mlflow.runs()[0].info.run_id)
+    with served(Settings.load().mlflow_uri, user.home / "artifacts", port):
+        assert deleted_runs(f"http://127.0.0.1:{port}", "evalq") == {run_id}
+        assert deleted_runs(f"http://127.0.0.1:{port}", "another experiment") == set()
