@@ -7,9 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from evalq.api.instances import instances, logs
     from evalq.api.models import forget, models, rename
-    from evalq.api.results import best, compare, instances, logs, report, scores
+    from evalq.api.reports import report, scores
     from evalq.api.transfer import export_results, import_results
+    from evalq.api.verdicts import best, compare
     from evalq.callback import EvalqCallback
     from evalq.errors import EvalqError
     from evalq.nightly.gating import gate
@@ -27,7 +29,9 @@ __all__ = [
 _MODULES = {
     "nightly.gating": ("gate",),
     "api.models": ("forget", "models", "rename"),
-    "api.results": ("best", "compare", "instances", "logs", "report", "scores"),
+    "api.instances": ("instances", "logs"),
+    "api.reports": ("report", "scores"),
+    "api.verdicts": ("best", "compare"),
     "submitting.submission": ("JobStatus", "Status", "Submission", "status"),
     "submitting.submitter": ("submit",),
     "api.transfer": ("export_results", "import_results"),

@@ -13,7 +13,7 @@ from typer import Argument, Exit, Option, confirm
 from evalq.cli import console
 from evalq.cli import options as o
 from evalq.cli.console import say, show
-from evalq.cli.results import NAMED, DataHashes, WithChatTemplate, selectors_of
+from evalq.cli.formats import NAMED, DataHashes, WithChatTemplate, selectors_of
 from evalq.errors import InputError
 from evalq.results.display import counted, listing
 
@@ -84,9 +84,9 @@ def best(
 ) -> None:
     """Name the best checkpoint of a series, and those that cannot be told from it."""
     selectors = selectors_of(dict(locals()))
-    from evalq.api import results
+    from evalq.api import verdicts
 
-    found = results.best(*series, alpha=alpha, **selectors)
+    found = verdicts.best(*series, alpha=alpha, **selectors)
     return console.show_json(found.to_dict()) if json else console.show_sheet(found.sheet())
 
 
@@ -97,9 +97,9 @@ def logs(
     json: o.Json = False,
 ) -> None:
     """Show a job's attempts and errors, whichever machines made them."""
-    from evalq.api import results
+    from evalq.api import instances
 
-    found = results.logs(job, task=task or (), k=o.read_ks(k))
+    found = instances.logs(job, task=task or (), k=o.read_ks(k))
     if json:
         return console.show_json({"jobs": list(map(asdict, found))})
     for log in found:

@@ -6,8 +6,9 @@ from typer import Argument, Exit, Option
 
 from evalq.cli import console
 from evalq.cli import options as o
+from evalq.cli.compare import conclude_comparison
 from evalq.cli.console import messages_of_the_api
-from evalq.cli.results import Format, chosen_format, conclude_comparison
+from evalq.cli.formats import Format, chosen_format
 
 
 def gate(

@@ -12,7 +12,7 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from evalq.cli import benchmarks, console, database, gate, results, services, status, submit, watch
+from evalq.cli import benchmarks, compare, console, database, gate, report, services, show, status, submit, watch
 from evalq.disk import is_full
 from evalq.errors import EvalqError, InputError
 
@@ -22,7 +22,7 @@ app = Typer(
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Evaluate": (submit.submit, status.status, status.cancel, gate.gate, watch.watch),
-    "Read results": (results.report, results.compare, database.best, results.show, services.ui),
+    "Read results": (report.report, compare.compare, database.best, show.show, services.ui),
     "Manage results": (database.models, database.rename, database.forget, database.export, database.import_),
     "Benchmarks": (benchmarks.tasks, benchmarks.contamination),
     "Operate": (services.worker, database.logs, services.doctor, services.metrics, services.prune),

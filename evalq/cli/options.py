@@ -10,7 +10,7 @@ from typer import Option
 from evalq.errors import InputError
 
 if TYPE_CHECKING:
-    from evalq.api.results import Selectors
+    from evalq.api.selection import Selectors
     from evalq.scheduler.queue.plan import Selection
 
 _WORK, _CHAT, _MODEL, _RUNNING = "What to evaluate", "Chat and sampling", "The model", "Running"

@@ -8,8 +8,8 @@ from typer import Argument, Exit, Option
 
 from evalq.cli import console
 from evalq.cli import options as o
+from evalq.cli.compare import exit_code
 from evalq.cli.console import say
-from evalq.cli.results import exit_code
 from evalq.errors import InputError
 from evalq.results.display import counted
 

@@ -23,7 +23,7 @@ from evalq.scheduler.models.checkpoints import SETTLE_SECONDS, Checkpoint, Holde
 from evalq.scheduler.models.inspection import HOLDS, step_of
 from evalq.scheduler.models.refs import DEFAULT_BACKEND, Naming, ResolvedModel
 from evalq.scheduler.models.uploads import Uploads
-from evalq.scheduler.queue.jobs import RunIds
+from evalq.scheduler.queue.run_ids import RunIds
 from evalq.submitting.local_services import LocalServices
 from evalq.submitting.submitter import Submitter
 from evalq.tasks.packing import digest, set_fields

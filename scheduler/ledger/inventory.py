@@ -12,7 +12,8 @@ from evalq.scheduler.ledger.database import Ledger, upsert
 from evalq.scheduler.ledger.records import DONE, RUN, of_models
 from evalq.scheduler.ledger.schema import baselines, entries, jobs, records, responses, runs
 from evalq.scheduler.models.names import KnownModel
-from evalq.scheduler.queue.jobs import RunIds, State
+from evalq.scheduler.queue.jobs import State
+from evalq.scheduler.queue.run_ids import RunIds
 
 
 def known(ledger: Ledger, *, hidden: bool = False) -> list[KnownModel]:

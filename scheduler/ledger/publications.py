@@ -10,7 +10,8 @@ import sqlalchemy as sa
 from evalq.scheduler.ledger.database import NOW, Ledger, lasts, upsert
 from evalq.scheduler.ledger.schema import jobs, runs
 from evalq.scheduler.ledger.schema import publications as table
-from evalq.scheduler.queue.jobs import RunIds, State
+from evalq.scheduler.queue.jobs import State
+from evalq.scheduler.queue.run_ids import RunIds
 
 KINDS = ("job", "summary", "series", "leaderboard")
 LEASE_SECONDS = 12

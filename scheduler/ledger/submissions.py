@@ -16,7 +16,8 @@ from evalq.scheduler.ledger import blobs, publications, responses, schema
 from evalq.scheduler.ledger.database import NOW, Ledger, clock, replace_rows, upsert
 from evalq.scheduler.ledger.schema import declines, entries, jobs, locations, records, runs, shards, submissions
 from evalq.scheduler.models.locations import Location
-from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, Job, RunIds, State
+from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, Job, State
+from evalq.scheduler.queue.run_ids import RunIds
 from evalq.tasks.packing import set_fields
 from evalq.tasks.scorers.custom import runs_generated_code
 

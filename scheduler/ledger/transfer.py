@@ -12,7 +12,8 @@ from evalq.scheduler.ledger.database import Ledger, replace_rows, upsert
 from evalq.scheduler.ledger.records import DONE, of_models, row_ids
 from evalq.scheduler.ledger.schema import jobs, overlap_checks, records, responses, runs
 from evalq.scheduler.models.names import KnownModel
-from evalq.scheduler.queue.jobs import RunIds, State
+from evalq.scheduler.queue.jobs import State
+from evalq.scheduler.queue.run_ids import RunIds
 from evalq.scheduler.transfer.exports import (
     ExportedJob,
     ExportedOverlap,

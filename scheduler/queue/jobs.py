@@ -1,4 +1,4 @@
-"""A job, its key, and the ids of the MLflow runs that show it."""
+"""A job and its key."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -74,24 +74,3 @@ class Job:
     def responses_keys(self) -> list[str]:
         model = digest(set_fields(self.spec.ref))
         return [digest([self.spec.version, model, question])[:32] for question in self.first_questions]
-
-
-@dataclass(frozen=True)
-class RunIds:
-    """Names the MLflow objects that show a job. They are published in this order, each after the one before it."""
-
-    job: str
-    summary: str
-    series: str | None
-    leaderboard: str
-    """The stored views of one experiment under one set of conditions."""
-
-    @classmethod
-    def of(cls, experiment: str, run: Run) -> "RunIds":
-        conditions = set_fields(run.conditions) | ({"limit": run.limits} if run.limits else {})
-        leaderboard = digest([experiment, conditions])[:16]
-        summary = digest([leaderboard, run.model, run.fingerprint, run.computed_with, run.series, run.step])[:32]
-        series = (
-            digest([leaderboard, run.series, run.computed_with])[:32] if run.series and run.step is not None else None
-        )
-        return cls(digest([summary, run.benchmark, run.key])[:32], summary, series, leaderboard)

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import evalq
-from evalq.api.results import comparison_html
+from evalq.api.verdicts import comparison_html
 from evalq.nightly.watch import Policy, Watch
 from evalq.results.reports.html.pages import report_page
 from evalq.results.verdicts.compare import Gate

@@ -11,7 +11,7 @@ from evalq.errors import ServiceError
 from evalq.nightly import gating
 from evalq.results.verdicts import sequential
 from evalq.scheduler.ledger import progress
-from evalq.scheduler.queue.jobs import RunIds
+from evalq.scheduler.queue.run_ids import RunIds
 from tests import inprocess
 from tests.nightly.nights import Nights, alert_server, working
 from tests.support.costless import Costless, checkpoint

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import evalq
-from evalq.api.results import comparison_html
+from evalq.api.verdicts import comparison_html
 from evalq.cli.console import show_sheet
 from evalq.results.records.scores import Estimate, Part, Result, Run, Summary
 from evalq.results.reports.charts import charts

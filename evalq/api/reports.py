@@ -1,0 +1,51 @@
+"""`report` and `scores`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Unpack
+
+from evalq.api.lookup import Lookup, results_ledger
+from evalq.api.selection import Selectors, nothing_matches, selected
+from evalq.errors import InputError
+from evalq.home import Name, ledger_of, listed
+from evalq.results.records.choose import choose, not_chosen, passed_over
+from evalq.results.reports.frame import scores_frame
+from evalq.results.reports.report import Report
+from evalq.results.verdicts.compare import Cell, Gate, Pair
+from evalq.results.verdicts.compare import compare as compare_pairs
+from evalq.scheduler.ledger import records
+from evalq.settings import Settings
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def report(*models: Name, **selectors: Unpack[Selectors]) -> Report:
+    """Each of `models` is a name, folder, hub id or fingerprint, a series, or a pattern. With none, all are reported.
+
+    Models that are named show the largest runs that they have in common. Otherwise each shows its own largest.
+    """
+    with results_ledger(settings := Settings.load()) as ledger:
+        lookup = Lookup(ledger)
+        if not (named := lookup.all_of(listed(models))):
+            raise InputError("No job has finished yet. Start with `evalq submit`.")
+        results, notes = selected(lookup, named, selectors)
+        if not (grid := choose(results, in_common=bool(models))):
+            raise nothing_matches(listed(models) or list(results))
+        grid = {
+            cell: {model: records.with_clean(ledger, r) for model, r in by_model.items()}
+            for cell, by_model in grid.items()
+        }
+    shown = [label for label, found in results.items() if found or label in listed(models)]
+    others = tuple(not_chosen(results, grid))
+    return Report(tuple(shown), grid, (*notes, *passed_over(results, grid)), others, partial(_paired_test, settings))
+
+
+def _paired_test(settings: Settings, pairs: Sequence[Pair], gate: Gate) -> tuple[Cell, ...]:
+    with ledger_of(settings) as ledger:
+        return compare_pairs(pairs, partial(records.sample, ledger), gate)
+
+
+def scores(*models: Name, **selectors: Unpack[Selectors]) -> "pandas.DataFrame":
+    """One row for each model, benchmark, k and metric, with the columns of the SQL view `scores`."""
+    return scores_frame(report(*models, **selectors))

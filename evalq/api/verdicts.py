@@ -1,0 +1,61 @@
+"""`compare` and `best`."""
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Unpack
+
+from evalq.api.lookup import Lookup, results_ledger
+from evalq.api.selection import Selectors, grid_of, nothing_matches
+from evalq.home import Name, ledger_of, listed
+from evalq.results.display import listing
+from evalq.results.verdicts.best import Best, choose_best
+from evalq.results.verdicts.compare import Comparison, Gate
+from evalq.results.verdicts.compare import compare as compare_pairs
+from evalq.results.verdicts.recipes import WITH_SEEDS, WITHOUT_SEEDS, RecipeComparison, compare_recipes
+from evalq.scheduler.ledger import records
+from evalq.settings import Settings
+
+if TYPE_CHECKING:
+    pass
+
+
+def best(series: Name, *more: Name, alpha: float = 0.05, **selectors: Unpack[Selectors]) -> Best:
+    """The best checkpoint of a series, or the best of any models, and those that cannot be told from it."""
+    given, gate = listed([series, *more]), Gate(alpha=alpha)
+    with results_ledger(Settings.load()) as ledger:
+        lookup = Lookup(ledger)
+        grid, notes = grid_of(lookup, models := lookup.all_of(given), selectors)
+        if not grid:
+            raise nothing_matches(given)
+        found = choose_best(grid, [model.label for model in models], partial(records.sample, ledger), gate.alpha)
+    return replace(found, notes=(*found.notes, *notes))
+
+
+def compare(
+    base: Name, new: Name, *, max_drop: float = 1.0, alpha: float = 0.05, **selectors: Unpack[Selectors]
+) -> Comparison:
+    """Test `new` against `base` in every cell that `base` has. A regression is a verdict, not an exception.
+
+    A series stands for its last checkpoint. A pattern that matches several training runs stands for their recipe.
+    """
+    gate, given = Gate(max_drop, alpha), listed([base, new])
+    with results_ledger(Settings.load()) as ledger:
+        lookup, load = Lookup(ledger), partial(records.sample, ledger)
+        sides = lookup.seeds(given)
+        grid, notes = grid_of(lookup, [model for side in sides for model in side], selectors)
+        bases, news = (tuple(model.label for model in side) for side in sides)
+        if not any(model in by_model for model in bases for by_model in grid.values()):
+            raise nothing_matches(given[:1])
+        if len(bases) + len(news) > 2:
+            listings = [f"{side} is the mean of {listing(of, 8)}." for side, of in (("BASE", bases), ("NEW", news))]
+            cells = compare_recipes(grid, bases, news, load, gate)
+            return RecipeComparison(given[0], given[1], cells, gate, (*listings, WITH_SEEDS, *notes), bases, news)
+        pairs = [(by_model[bases[0]], by_model.get(news[0])) for by_model in grid.values() if bases[0] in by_model]
+        return Comparison(bases[0], news[0], compare_pairs(pairs, load, gate), gate, (*notes, WITHOUT_SEEDS))
+
+
+def comparison_html(comparison: Comparison) -> str:
+    from evalq.scheduler.publishing import publisher
+
+    with ledger_of(Settings.load()) as ledger:
+        return publisher.comparison_html(ledger, comparison)
