@@ -1,4 +1,4 @@
-# `make up` completes .env and starts this. docs/cluster.md explains the settings.
+# `make up` completes .env and starts this. docs/operations/cluster.md explains the settings.
 name: evalq
 
 # Docker's default driver keeps every line for ever.

@@ -1,4 +1,4 @@
-"""evalq: an experiment-tracked job scheduler for evaluating language models. docs/python.md describes this API.
+"""An experiment-tracked job scheduler for evaluating language models. docs/reference/python.md describes this API.
 
 Names are imported on first use, so that the engine can run where Celery, MLflow and SQLAlchemy are not installed.
 """

@@ -1,4 +1,4 @@
-"""Settings, from the environment or a `.env` file in the working directory. docs/settings.md explains each."""
+"""Settings, from the environment or a `.env` file. docs/reference/settings.md explains each."""
 
 import os
 import shlex

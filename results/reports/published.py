@@ -1,7 +1,7 @@
 """Scores to hold a result against: baselines, and published figures.
 
 `gpt3.csv` holds figures of Brown et al. 2020 (arXiv:2005.14165), from Table H.1 and section 3. `lm_eval.csv` holds
-zero-shot scores that others measured with lm-eval; docs/suites.md names the sources.
+zero-shot scores that others measured with lm-eval; docs/reference/suites.md names the sources.
 """
 
 import csv

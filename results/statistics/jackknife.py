@@ -1,7 +1,7 @@
 """Intervals and paired tests for any summable metric, from the delete-one-cluster jackknife.
 
 Instances that share demonstrations or a source form a cluster. The clustered error never falls below the unclustered
-one, and comes with a t distribution on the number of clusters. docs/comparing.md gives the reasons.
+one, and comes with a t distribution on the number of clusters. docs/guides/comparing.md gives the reasons.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""The built-in text benchmarks: task files of the form that users write (docs/own-tasks.md)."""
+"""The built-in text benchmarks: task files of the form that users write (docs/guides/own-tasks.md)."""

@@ -241,7 +241,7 @@ def checked(section: type[_Checked], given: object, where: str) -> _Checked:
         error = errors.errors()[0]
         field = ".".join(str(step) for step in error["loc"] if isinstance(step, str) and step != "[key]")
         if error["type"] == "missing":
-            raise InputError(f'{where} needs the field "{field}". docs/own-tasks.md describes it.') from None
+            raise InputError(f'{where} needs the field "{field}". docs/guides/own-tasks.md describes it.') from None
         cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         cause = "it is empty. Fill it in, or remove it." if error["type"].endswith("too_short") else cause
         cause = "it should hold `name: value` pairs." if error["type"] == "dict_type" else cause
@@ -255,9 +255,11 @@ def read_tasks(path: Path, built_in: Mapping[str, Fields]) -> dict[str, Fields]:
     if isinstance(given, list):
         raise InputError(f"{path} is a list, as a suite is. Use --suite {path}.")
     if not isinstance(given, dict):
-        raise InputError(f"{path} should hold the fields of a task, each as `name: value`. See docs/own-tasks.md.")
+        raise InputError(
+            f"{path} should hold the fields of a task, each as `name: value`. See docs/guides/own-tasks.md."
+        )
     if {"doc_to_text", "dataset_path", "output_type"} & set(given):
-        raise InputError(f"{path} is a task of lm-eval. docs/own-tasks.md says what each of its fields becomes.")
+        raise InputError(f"{path} is a task of lm-eval. docs/guides/own-tasks.md says what each of its fields becomes.")
     family = given.get("tasks") or {}
     if not (isinstance(family, dict) and all(isinstance(fields or {}, dict) for fields in family.values())):
         raise InputError(f'{path}, field "tasks": it should hold each task\'s name, with its own fields under it.')

@@ -26,7 +26,7 @@ def read_split(sources: Sources, folder: Path, data: Data, split: Split) -> Rows
         except (LookupError, TypeError, ValueError, AttributeError, SyntaxError) as error:
             raise InputError(
                 f"{found.origin} is not in the form that the step {step} reads ({describe(error)}). "
-                "docs/benchmarks.md lists its fields."
+                "docs/reference/benchmarks.md lists its fields."
             ) from None
         if not rows:
             raise InputError(f"the step {step} keeps no row of {found.origin}. Add some.")
