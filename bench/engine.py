@@ -1,4 +1,4 @@
-"""Times the engine beside lm-eval on the same prompts: `python -m bench.engine`. the manual has the method."""
+"""Times the engine beside lm-eval on the same prompts: `python -m bench.engine`. The manual has the method."""
 
 import argparse
 import os

@@ -9,13 +9,13 @@ from evalq.errors import DivergedError, ModelError
 from evalq.tasks.requests import Request, Response
 from evalq.workers.engine.decoding.loop import InferenceLoop
 from evalq.workers.engine.hardware import memory
-from evalq.workers.engine.loading.reader import Reader
+from evalq.workers.engine.loading.reader import RequestEncoder
 from evalq.workers.engine.paths.base import Budget, ForwardPath
 from evalq.workers.engine.tokenizing.rows import TokenRow
 
 
-class Engine(Reader):
-    """Fulfils the `Model` protocol."""
+class Engine(RequestEncoder):
+    """A loaded transformers model that answers requests. It implements the `Model` protocol."""
 
     def __init__(self, model: Any, tokenizer: Any, path: ForwardPath, budget: Budget, eos: Collection[int]) -> None:
         super().__init__(model.config, tokenizer)
@@ -39,7 +39,7 @@ class Engine(Reader):
         return run.responses()
 
     def _check_vocabulary(self, rows: Sequence[TokenRow]) -> None:
-        """On a GPU, a token that the model lacks would end in an assertion that takes the process with it."""
+        """Refuses a token that the model lacks. On a GPU it would end in an assertion that kills the process."""
         highest = max((max(part) for row in rows for part in (row.source, row.tokens, row.targets) if part), default=0)
         if highest >= self._vocabulary:
             raise ModelError(

@@ -106,8 +106,8 @@ def test_beams_in_a_batch_equal_beams_alone(family):
 
 
 def test_the_self_check_catches_an_attention_that_the_config_does_not_reveal(monkeypatch):
-    attend = interface.Pass.attend
-    monkeypatch.setattr(interface.Pass, "attend", lambda self, query, *rest: attend(self, query * 2, *rest))
+    attend = interface.ForwardPass.attend
+    monkeypatch.setattr(interface.ForwardPass, "attend", lambda self, query, *rest: attend(self, query * 2, *rest))
     engine = families.engine()
     assert engine.path.name == "branched"
     assert plain.ask(engine) == plain.answers(families.model(), tiny.tokenizer())

@@ -13,7 +13,7 @@ from evalq.workers.engine.attention import sdpa
 def test_attention_whole_and_merged_from_two_parts(queries, keys, how):
     torch.manual_seed(0)
     query, (key, value) = torch.randn(1, 2, 2 * queries, 8), torch.randn(2, 1, keys, 2, 8).transpose(2, 3)
-    visible, half, how = torch.rand(1, queries, keys) < 0.5, keys // 2, sdpa.Scoring(**how)
+    visible, half, how = torch.rand(1, queries, keys) < 0.5, keys // 2, sdpa.SoftmaxOptions(**how)
     visible[0, 0, :half], visible[..., -1] = False, True  # one query sees nothing of the first part
 
     scores = (query.double() @ key.double().mT * (how.scale or 8**-0.5)).view(4, queries, keys)

@@ -1,7 +1,7 @@
 """evalq's attention, plugged into stock transformers models as an attention implementation.
 
-The model computes queries, keys and values as always. A `Pass` keeps the keys and values and decides who sees which,
-so transformers builds neither a cache nor a mask.
+The model computes queries, keys and values as always. A `ForwardPass` keeps the keys and values and decides
+who sees which, so transformers builds neither a cache nor a mask.
 """
 
 from abc import ABC, abstractmethod
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface
 
-from evalq.workers.engine.attention.sdpa import Scoring
+from evalq.workers.engine.attention.sdpa import SoftmaxOptions
 
 NAME = "evalq_trie"
 
@@ -26,46 +26,46 @@ class UnsupportedError(Exception):
 
 
 @dataclass(frozen=True)
-class Reach:
+class AttentionWindow:
     """How far back a layer attends: within a sliding window, within the token's chunk, or to everything."""
 
-    window: int | None = None
+    size: int | None = None
     chunk: int | None = None
 
     def earliest(self, positions: Any) -> Any:
         """The first position that each of `positions`, an array or a tensor, may see."""
-        if self.window:
-            return positions - (self.window - 1)
+        if self.size:
+            return positions - (self.size - 1)
         return positions - positions % self.chunk if self.chunk else positions * 0
 
 
-def layer_reaches(config: Any, length: int) -> list[Reach]:
-    """Each layer's reach, within a context of `length` tokens. Refuses what a trie would get wrong."""
+def attention_windows(config: Any, length: int) -> list[AttentionWindow]:
+    """Returns each layer's attention window in a context of `length` tokens. Refuses what a trie would get wrong."""
     window, chunk = getattr(config, "sliding_window", None), getattr(config, "attention_chunk_size", None)
-    reaches = {
-        "full_attention": Reach(),
-        "sliding_attention": Reach(window=window if window and window < length else None),
-        "chunked_attention": Reach(chunk=chunk),
+    windows = {
+        "full_attention": AttentionWindow(),
+        "sliding_attention": AttentionWindow(size=window if window and window < length else None),
+        "chunked_attention": AttentionWindow(chunk=chunk),
     }
     kinds = getattr(config, "layer_types", None)
-    if set(kinds or ()) - set(reaches) or (chunk and not kinds):
+    if set(kinds or ()) - set(windows) or (chunk and not kinds):
         raise UnsupportedError("it has layers other than plain attention")
-    return [reaches[kind] for kind in kinds or ["sliding_attention"] * config.num_hidden_layers]
+    return [windows[kind] for kind in kinds or ["sliding_attention"] * config.num_hidden_layers]
 
 
 def on_device(array: NDArray[Any], device: torch.device) -> torch.Tensor:
-    """A copy to a GPU is queued, so the host does not wait for the layers before it."""
+    """Returns the array as a tensor on the device. A copy to a GPU is queued, so the host does not wait."""
     return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
 
 
-class Pass(ABC):
+class ForwardPass(ABC):
     """One forward pass of a row of tokens. Layers are told apart by the order in which they call."""
 
-    def __init__(self, positions: torch.Tensor, reaches: Sequence[Reach], length: int) -> None:
+    def __init__(self, positions: torch.Tensor, windows: Sequence[AttentionWindow], length: int) -> None:
         self.wanted: torch.Tensor | None = None
         """The tokens whose logits are wanted, if not all."""
         self.positions = positions
-        self._reaches, self._length, self._calls = reaches, length, 0
+        self._windows, self._length, self._calls = windows, length, 0
 
     def run(self, model: Any, tokens: torch.Tensor, wanted: NDArray[np.int64] | None = None) -> torch.Tensor:
         """The logits at `wanted`, or at every token."""
@@ -83,7 +83,7 @@ class Pass(ABC):
                 ).logits[0]
         finally:
             current.reset(reset)
-        if self._calls != len(self._reaches) or len(logits) != len(tokens if wanted is None else wanted):
+        if self._calls != len(self._windows) or len(logits) != len(tokens if wanted is None else wanted):
             raise UnsupportedError("it does not use transformers' attention interface in every layer")
         return logits
 
@@ -94,24 +94,30 @@ class Pass(ABC):
         layer, self._calls = self._calls, self._calls + 1
         window = options.get("sliding_window")
         window = window if window and window < self._length else None
-        if layer >= len(self._reaches) or window != self._reaches[layer].window:
+        if layer >= len(self._windows) or window != self._windows[layer].size:
             raise UnsupportedError("its attention window is not the one in its config")
         if any(options.get(name) is not None for name in ("position_bias", "alibi", "head_mask")):
             raise UnsupportedError("its attention has a bias")
-        scoring = Scoring(options.get("scaling"), options.get("softcap"), options.get("s_aux"))
-        return self._attend(layer, self._reaches[layer], query, key, value, scoring)
+        softmax = SoftmaxOptions(options.get("scaling"), options.get("softcap"), options.get("s_aux"))
+        return self._attend(layer, self._windows[layer], query, key, value, softmax)
 
     @abstractmethod
     def _attend(
-        self, layer: int, reach: Reach, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scoring: Scoring
+        self,
+        layer: int,
+        window: AttentionWindow,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        softmax: SoftmaxOptions,
     ) -> torch.Tensor: ...
 
 
-current: ContextVar[Pass] = ContextVar("pass")
+current: ContextVar[ForwardPass] = ContextVar("pass")
 
 
 def _rescaled(module: Any, query: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
-    """Llama 4 has scaled each query by its place in the row. This makes that its position."""
+    """Returns Llama 4's queries scaled by their positions. The model has scaled them by their indexes in the row."""
     both = torch.stack([positions.to(query.device), torch.arange(len(positions), device=query.device)])
     right, applied = torch.log1p(torch.floor((both.float() + 1) / module.floor_scale)) * module.attn_scale + 1
     return torch.mul(query, (right / applied)[:, None]).to(query.dtype)

@@ -10,7 +10,7 @@ import torch
 
 
 @dataclass(frozen=True)
-class Scoring:
+class SoftmaxOptions:
     """How a layer turns products of queries and keys into weights."""
 
     scale: float | None = None
@@ -19,17 +19,17 @@ class Scoring:
     """For each query head, a score that takes part in the softmax and has no value."""
 
 
-class Partial(NamedTuple):
+class PartialAttention(NamedTuple):
     """Attention to some of the keys."""
 
     output: torch.Tensor
     lse: torch.Tensor
     """The log of the sum of the exponentiated scores, in float32, with a last dimension of 1."""
 
-    def merged(self, other: "Partial") -> "Partial":
+    def merged(self, other: "PartialAttention") -> "PartialAttention":
         """Attention to the keys of both (Juravsky et al. 2024, "Hydragen")."""
         share = (other.lse - self.lse).sigmoid_().to(self.output.dtype)
-        return Partial(self.output.lerp(other.output, share), torch.logaddexp(self.lse, other.lse))
+        return PartialAttention(self.output.lerp(other.output, share), torch.logaddexp(self.lse, other.lse))
 
     def finished(self, sinks: torch.Tensor | None) -> torch.Tensor:
         if sinks is None:
@@ -49,25 +49,27 @@ def additive_mask(visible: torch.Tensor, groups: int, like: torch.Tensor) -> tor
     return mask.masked_fill_(visible[:, None], 0.0).flatten(1, 2)[:, None]
 
 
-def partial(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, how: Scoring) -> Partial:
-    """torch's public function does not give the log-sum-exp, so this calls the kernels behind it."""
-    if how.cap is None and query.is_cuda:
+def partial(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, softmax: SoftmaxOptions
+) -> PartialAttention:
+    """Attention with its log-sum-exp. torch's public function does not give that, so this calls its kernels."""
+    if softmax.cap is None and query.is_cuda:
         bias = mask.expand(*query.shape[:3], -1)
         kernel = torch.ops.aten._scaled_dot_product_efficient_attention
-        output, lse, *_ = kernel(query, key, value, bias, True, scale=how.scale)
-        return Partial(output, lse[..., : query.shape[2], None])
-    if how.cap is None and query.is_cpu and key.shape[-1] == value.shape[-1]:
+        output, lse, *_ = kernel(query, key, value, bias, True, scale=softmax.scale)
+        return PartialAttention(output, lse[..., : query.shape[2], None])
+    if softmax.cap is None and query.is_cpu and key.shape[-1] == value.shape[-1]:
         kernel = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
-        output, lse = kernel(query, key, value, attn_mask=mask, scale=how.scale)
-        return Partial(output, lse[..., None])
-    scores = query @ key.mT * (how.scale or query.shape[-1] ** -0.5)
-    scores = (scores if how.cap is None else torch.tanh(scores / how.cap) * how.cap).float() + mask
-    return Partial(scores.softmax(-1).to(value.dtype) @ value, scores.logsumexp(-1, keepdim=True))
+        output, lse = kernel(query, key, value, attn_mask=mask, scale=softmax.scale)
+        return PartialAttention(output, lse[..., None])
+    scores = query @ key.mT * (softmax.scale or query.shape[-1] ** -0.5)
+    scores = (scores if softmax.cap is None else torch.tanh(scores / softmax.cap) * softmax.cap).float() + mask
+    return PartialAttention(scores.softmax(-1).to(value.dtype) @ value, scores.logsumexp(-1, keepdim=True))
 
 
 def whole(
-    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, how: Scoring
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor, softmax: SoftmaxOptions
 ) -> torch.Tensor:
-    if how.cap is not None or how.sinks is not None:
-        return partial(query, key, value, mask, how).finished(how.sinks)
-    return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=how.scale)
+    if softmax.cap is not None or softmax.sinks is not None:
+        return partial(query, key, value, mask, softmax).finished(softmax.sinks)
+    return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask, scale=softmax.scale)

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from evalq.workers.engine.attention import sdpa
-from evalq.workers.engine.attention.interface import Pass, Reach, on_device
+from evalq.workers.engine.attention.interface import AttentionWindow, ForwardPass, on_device
 from evalq.workers.engine.hardware import memory
-from evalq.workers.engine.paths.kv_cache import KeyValues
+from evalq.workers.engine.paths.kv_cache import KVCache
 from evalq.workers.engine.paths.trie import Slots
 
 
@@ -34,7 +34,7 @@ class Seats:
     def _stores(self) -> Iterator[torch.Tensor]:
         return (store for stores in self.layers for store in stores)
 
-    def fill(self, seat: int, cache: KeyValues, slots: Slots) -> None:
+    def fill(self, seat: int, cache: KVCache, slots: Slots) -> None:
         """Start a seat with these places of `cache`."""
         self._memory = self._memory or [
             [memory.reserve(store, self._capacity, *store.shape[1:]) for store in stores] for stores in cache.layers
@@ -54,28 +54,28 @@ class Seats:
             store[target, :, :length] = store[source, :, :length]
 
 
-class SeatedStep(Pass):
+class SeatedStep(ForwardPass):
     """One token for each of the first seats. It reads nothing back from the device, so it can be captured."""
 
     def __init__(
         self,
-        caches: tuple[Seats, KeyValues],
+        caches: tuple[Seats, KVCache],
         width: int,
         inputs: Sequence[torch.Tensor],
-        reaches: Sequence[Reach],
+        windows: Sequence[AttentionWindow],
         length: int,
     ) -> None:
         """It reads the first `width` tokens of each seat. `inputs` are each seat's position and number of tokens, and
         for the first places of the trie's cache, which seats see them and their positions."""
-        super().__init__(inputs[0], reaches, length)
+        super().__init__(inputs[0], windows, length)
         self._seats, self._shared = caches
         self._width, self._inputs = width, inputs
         self._views: dict[tuple[Any, ...], list[torch.Tensor]] = {}
 
-    def _view(self, reach: Reach, groups: int, like: torch.Tensor) -> list[torch.Tensor]:
+    def _view(self, window: AttentionWindow, groups: int, like: torch.Tensor) -> list[torch.Tensor]:
         """Where the new keys go, and the two masks."""
         positions, filled, sees, key_positions = (tensor.to(like.device) for tensor in self._inputs)
-        earliest = reach.earliest(positions)[:, None]
+        earliest = window.earliest(positions)[:, None]
         back = filled[:, None] - torch.arange(self._width, device=like.device)
         own = (back >= 0) & (positions[:, None] - back >= earliest)
         shared = sees & (key_positions >= earliest)
@@ -85,27 +85,27 @@ class SeatedStep(Pass):
     def _attend(
         self,
         layer: int,
-        reach: Reach,
+        window: AttentionWindow,
         query: torch.Tensor,
         key: torch.Tensor,
         value: torch.Tensor,
-        scoring: sdpa.Scoring,
+        softmax: sdpa.SoftmaxOptions,
     ) -> torch.Tensor:
         heads, count, kv_heads = len(query), query.shape[1], len(key)
         groups = heads // kv_heads
-        if (kind := (reach, groups, query.device, query.dtype)) not in self._views:
-            self._views[kind] = self._view(reach, groups, query)
+        if (kind := (window, groups, query.device, query.dtype)) not in self._views:
+            self._views[kind] = self._view(window, groups, query)
         seats, filled, own_mask, shared_mask = self._views[kind]
         keys, values = self._seats.layers[layer]
         keys[seats, :, filled], values[seats, :, filled] = key.transpose(0, 1), value.transpose(0, 1)
         by_seat = query.transpose(0, 1).reshape(count, kv_heads, groups, -1)
         found = sdpa.partial(
-            by_seat, keys[:count, :, : self._width], values[:count, :, : self._width], own_mask, scoring
+            by_seat, keys[:count, :, : self._width], values[:count, :, : self._width], own_mask, softmax
         )
         if places := shared_mask.shape[-1]:
             keys, values = (store[None, :places].transpose(1, 2) for store in self._shared.layers[layer])
-            shared = sdpa.partial(query.reshape(1, kv_heads, groups * count, -1), keys, values, shared_mask, scoring)
+            shared = sdpa.partial(query.reshape(1, kv_heads, groups * count, -1), keys, values, shared_mask, softmax)
             found = found.merged(
-                sdpa.Partial(*(t[0].unflatten(1, (groups, count)).permute(2, 0, 1, 3) for t in shared))
+                sdpa.PartialAttention(*(t[0].unflatten(1, (groups, count)).permute(2, 0, 1, 3) for t in shared))
             )
-        return found.finished(scoring.sinks).reshape(count, heads, -1)
+        return found.finished(softmax.sinks).reshape(count, heads, -1)

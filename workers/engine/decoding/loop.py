@@ -8,7 +8,7 @@ from dataclasses import replace
 from evalq.tasks.requests import Generate, Request, Response, Score, Scored
 from evalq.workers.engine.decoding.logits import best_next, target_scores
 from evalq.workers.engine.decoding.search import Candidates, Search, fan_out
-from evalq.workers.engine.paths.base import Chunk, ForwardPath
+from evalq.workers.engine.paths.base import ForwardPath, LogitsChunk
 from evalq.workers.engine.tokenizing.rows import TokenRow
 from evalq.workers.engine.tokenizing.tokens import Tokenizer
 
@@ -77,7 +77,7 @@ class InferenceLoop:
 
     def _read(
         self,
-        chunk: Chunk,
+        chunk: LogitsChunk,
         rows: list[TokenRow],
         searches: dict[int, list[Search]],
         scores: dict[int, list[tuple[float, int]]],

@@ -50,7 +50,7 @@ class Search:
         self._unread = unread
         self._decode, self._eos = decode, eos
         self._watched = (*request.stops, *MARKS)
-        self._reach = max(len(text.encode()) for text in self._watched)
+        self._watched_tokens = max(len(text.encode()) for text in self._watched)
         """The most tokens that a watched string can span, at one byte each."""
         self._best: tuple[float, Generated] | None = None
 
@@ -98,7 +98,7 @@ class Search:
         if tokens[-1] in self._eos:
             return self._read(tokens if self.request.keep_special else tokens[:-1], "eos")
         if in_thought or self.request.max_characters is None:
-            tail = self._decode(tokens[-self._reach :])
+            tail = self._decode(tokens[-self._watched_tokens :])
             if not any(text in tail for text in (THOUGHT_MARKS.values() if in_thought else self._watched)):
                 return None
         return self._read(tokens, None)

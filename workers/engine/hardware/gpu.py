@@ -10,7 +10,7 @@ from evalq.workers.gpus import driver
 
 
 def check(kind: str) -> None:
-    """`torch.cuda.is_available` would pass a card that the build has no code for, so this computes something."""
+    """Computes something on the device. `torch.cuda.is_available` would pass a card that the build has no code for."""
     try:
         (torch.ones(1, device=kind) + 1).item()
     except Exception as error:  # torch raises several kinds, AssertionError among them

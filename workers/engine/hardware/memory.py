@@ -21,7 +21,7 @@ def ran_out(error: BaseException) -> bool:
 
 
 def keep_few_kernels() -> None:
-    """To be called before torch first uses oneDNN, which reads these once.
+    """Shrinks oneDNN's kernel caches. It must be called before torch first uses oneDNN.
 
     oneDNN and torch each keep 1,024 compiled kernels, one for each number of tokens in a pass. That number hardly
     repeats, so they would only take a few hundred MiB.

@@ -7,6 +7,6 @@ import torch
 
 
 def keep_within_quota() -> None:
-    """torch takes a thread for each of the machine's cores, whatever its container's CPU quota. A user's own wins."""
+    """Limits torch's threads to the container's CPU quota, which torch ignores, unless the user has set them."""
     if not (os.environ.get("OMP_NUM_THREADS") or os.environ.get("MKL_NUM_THREADS")):
         torch.set_num_threads(min(torch.get_num_threads(), loky.cpu_count()))

@@ -14,7 +14,7 @@ def shapes_of(folder: str) -> TensorShapes:
 
 
 def apply(base: Any, folder: str, shapes: TensorShapes) -> Any:
-    """Gives a transformers model. Raises `ValueError` unless all of the adapter's weights find their place in it."""
+    """Returns `base` with the adapter applied. Raises `ValueError` unless all of the adapter's weights fit it."""
     config = peft.PeftConfig.from_pretrained(folder)
     needs_wrapper = config.peft_type in ("XLORA", "POLY") or getattr(config, "alora_invocation_tokens", None)
     if config.is_prompt_learning or needs_wrapper:
@@ -47,7 +47,7 @@ def _vocabulary_size(base: Any, config: Any, shapes: TensorShapes) -> int:
 
 
 def _merges_exactly(model: Any, config: Any) -> bool:
-    """A sum in 16 bits or fewer rounds small updates away, and one into a tied weight changes its twin too."""
+    """Whether merging changes no result. 16 bits round small updates away, and a tied weight would change twice."""
     plain = config.peft_type == "LORA" and not config.lora_bias
     if not plain or model.dtype != torch.float32 or getattr(model, "is_quantized", False):
         return False

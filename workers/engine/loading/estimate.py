@@ -5,12 +5,12 @@ from typing import Any
 
 from evalq.tasks.requests import Generate, Generated, Request, Response, Scored
 from evalq.workers.engine.loading import files
-from evalq.workers.engine.loading.reader import Reader
+from evalq.workers.engine.loading.reader import RequestEncoder
 from evalq.workers.engine.paths import trie
 
 
-class Estimator(Reader):
-    """Fulfils the `Model` protocol with empty answers."""
+class Estimator(RequestEncoder):
+    """A `Model` that gives empty answers and counts tokens."""
 
     def __init__(self, config: Any, tokenizer: Any) -> None:
         super().__init__(config, tokenizer)
@@ -33,5 +33,5 @@ class Estimator(Reader):
 
 
 def estimator(model: str, tokenizer: str, *, trust_remote_code: bool = False) -> Estimator:
-    """`model` and `tokenizer` are folders, and need hold no weights."""
+    """Returns an estimator for the folders `model` and `tokenizer`, which need hold no weights."""
     return Estimator(files.config(model, trust_remote_code), files.tokenizer(tokenizer, trust_remote_code))

@@ -104,7 +104,7 @@ def model(folder: str, *, dtype: str, device: str, adapter: str | None, trust_re
 
 
 def _do_without_hub_kernels(settings: Any) -> None:
-    """FP8 and MXFP4 weights are widened as they load, since the kernels that run them come only from the hub."""
+    """Has FP8 and MXFP4 weights dequantized as they load, since their kernels come only from the hub."""
     for part in (settings, settings.get_text_config()):
         if part._attn_implementation not in (None, "eager", "sdpa"):
             part._attn_implementation = None
@@ -114,7 +114,7 @@ def _do_without_hub_kernels(settings: Any) -> None:
 
 
 def _cast(model: Any, dtype: torch.dtype) -> None:
-    """transformers 5.17 leaves some weights of a widened model in the checkpoint's dtype."""
+    """Casts the weights of a dequantized model, some of which transformers 5.17 leaves in the checkpoint's dtype."""
     kept = list(model._get_dtype_plan(dtype))
     for name, weight in model.named_parameters():
         if weight.is_floating_point() and not any(re.search(pattern, name) for pattern in kept):
@@ -122,7 +122,7 @@ def _cast(model: Any, dtype: torch.dtype) -> None:
 
 
 def _auto_class(settings: Any, adapter_names: Collection[str]) -> Any:
-    """A multimodal model is loaded whole if it has no class for text alone, or if its adapter was trained on it so."""
+    """Returns the class to load with: the multimodal one if there is none for text, or if the adapter needs it."""
     if settings.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     remote = "AutoModelForCausalLM" in (getattr(settings, "auto_map", None) or ())

@@ -108,7 +108,7 @@ def speed_up(model: Any) -> None:
 
 
 def skip_unwanted(model: Any) -> None:
-    """For a model on the packed path."""
+    """Makes the last MLP of a model on the packed path skip the tokens whose logits are not wanted."""
     if len(mlps := _known_mlps(model)) == model.config.get_text_config().num_hidden_layers:
         name, last = mlps[-1]
         model.set_submodule(name, WantedOnly(last))

@@ -21,7 +21,7 @@ def load(
     trust_remote_code: bool = False,
     share_prefixes: bool = True,
 ) -> Engine:
-    """`model`, `tokenizer` and `adapter` are folders. On CUDA the model is spread over all visible GPUs."""
+    """Loads the folders `model`, `tokenizer` and `adapter`. On CUDA the model is spread over all visible GPUs."""
     memory.keep_few_kernels()
     network = files.model(model, dtype=dtype, device=device, adapter=adapter, trust_remote_code=trust_remote_code)
     text = files.tokenizer(tokenizer, trust_remote_code)

@@ -24,8 +24,8 @@ def decoder_start(config: Any) -> int | None:
     return next((int(token) for token in tokens if token is not None), 0)
 
 
-class Reader:
-    """Fulfils the `Tokenizing` protocol, and turns requests into rows."""
+class RequestEncoder:
+    """Turns requests into rows of tokens. It implements the `Tokenizing` protocol."""
 
     options = OPTIONS
 
@@ -37,7 +37,7 @@ class Reader:
         self._decoder_start = decoder_start(config)
 
     def count(self, context: tuple[str, ...]) -> int:
-        """Exact up to thousands of tokens past the context length."""
+        """Returns the tokens in a context. The count is exact up to thousands of tokens past the context length."""
         end = () if self._decoder_start is None else self.tokenizer.end
         return len(self.tokenizer.context(self.tokenizer.tail(context, self.length))) + len(end)
 

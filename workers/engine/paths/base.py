@@ -20,6 +20,8 @@ def _key_size(layer: Any) -> int:
 
 @dataclass(frozen=True)
 class Budget:
+    """The limits that keep a path within its device's memory."""
+
     cached: int
     """Tokens in the cache. A single row may exceed it."""
     step: int
@@ -56,7 +58,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Chunk:
+class LogitsChunk:
     """Logits at some of the wanted positions."""
 
     logits: torch.Tensor
@@ -66,7 +68,7 @@ class Chunk:
 
 
 class ForwardPath(Protocol):
-    """Keeps a list of live sequences: those that are still generating."""
+    """A way to run a model, with its KV cache. It keeps a list of live sequences: those that still generate."""
 
     name: str
     computed: int
@@ -80,7 +82,7 @@ class ForwardPath(Protocol):
         A row that generates may be cut short. The rest of its prompt is then for `step`.
         """
 
-    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[Chunk]:
+    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[LogitsChunk]:
         """Run the rows. Those that generate join the end of the live list, in order."""
 
     def keep(self, live: Sequence[int]) -> None:

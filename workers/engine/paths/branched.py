@@ -18,7 +18,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils._pytree import tree_leaves
 
-from evalq.workers.engine.paths.base import Budget, Chunk
+from evalq.workers.engine.paths.base import Budget, LogitsChunk
 from evalq.workers.engine.paths.padded import Padded
 from evalq.workers.engine.tokenizing.rows import TokenRow
 from evalq.workers.engine.tokenizing.tokens import Tokens, common_length
@@ -137,7 +137,7 @@ class Branched(Padded):
         if prefix and count > 1:
             self._cache.reorder_cache(torch.zeros(count, dtype=torch.long, device=self._model.device))
 
-    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[Chunk]:
+    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[LogitsChunk]:
         writes, start = bool(rows[0].new_tokens), len(self._prefix)
         if writes and not start:
             yield from super().prefill(rows)
@@ -158,7 +158,7 @@ class Branched(Padded):
         logits = torch.cat(list(self._logits(batch, list(places), use_cache=writes or bool(start))))
         if not writes:
             self.keep([])
-        yield Chunk(logits, [(*use, places[place]) for use, place in wanted.items()])
+        yield LogitsChunk(logits, [(*use, places[place]) for use, place in wanted.items()])
 
     def _logits(self, batch: list[Tokens], places: list[tuple[int, int]], *, use_cache: bool) -> Iterator[torch.Tensor]:
         """Run the batch after the prefix. The head sees only `places`, which are sorted pairs of column and line."""

@@ -9,8 +9,8 @@ from evalq.workers.engine.hardware import memory
 from evalq.workers.engine.paths.trie import Slots
 
 
-class KeyValues:
-    """Per layer, keys and values as [places, heads, size]. The first `used` places are filled."""
+class KVCache:
+    """Per layer, keys and values as [slots, heads, size]. The first `used` slots are filled."""
 
     def __init__(self, capacity: int) -> None:
         self.used = 0
@@ -18,7 +18,7 @@ class KeyValues:
         self._capacity = capacity
 
     def write(self, layer: int, states: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """Put new keys and values after the used places, and give the layer's whole store."""
+        """Put new keys and values after the used slots, and give the layer's whole store."""
         end = self.used + len(states[0])
         if layer == len(self.layers):
             self.layers.append([new[:0] for new in states])
@@ -32,7 +32,7 @@ class KeyValues:
         return stores
 
     def compact(self, kept: Slots) -> None:
-        """Move the sorted places `kept` to the front, and free the rest."""
+        """Move the sorted slots `kept` to the front, and free the rest."""
         settled = int((kept == np.arange(len(kept))).sum())
         if settled < len(kept):
             moved = torch.from_numpy(kept[settled:])

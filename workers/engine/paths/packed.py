@@ -12,8 +12,8 @@ import torch
 from evalq.workers.engine.attention import interface
 from evalq.workers.engine.attention.tiled import Tiled
 from evalq.workers.engine.paths import trie
-from evalq.workers.engine.paths.base import Budget, Chunk
-from evalq.workers.engine.paths.kv_cache import KeyValues
+from evalq.workers.engine.paths.base import Budget, LogitsChunk
+from evalq.workers.engine.paths.kv_cache import KVCache
 from evalq.workers.engine.paths.trie import Branch, Slots, Tile
 from evalq.workers.engine.tokenizing.rows import TokenRow
 from evalq.workers.engine.tokenizing.tokens import Tokens
@@ -28,8 +28,8 @@ class Packed:
         """With `fused`, a layer attends to all the tiles of a prefill in one call."""
         self.computed = 0
         self._model, self._length, self._fused = model, length, fused
-        self._reaches = interface.layer_reaches(model.config.get_text_config(), length)
-        self._budget, self._cache = budget, KeyValues(budget.cached)
+        self._windows = interface.attention_windows(model.config.get_text_config(), length)
+        self._budget, self._cache = budget, KVCache(budget.cached)
         self.reset(budget)
 
     def __str__(self) -> str:
@@ -37,7 +37,7 @@ class Packed:
 
     def reset(self, budget: Budget) -> None:
         if budget != self._budget:  # otherwise the cache's memory is used again
-            self._budget, self._cache = budget, KeyValues(budget.cached)
+            self._budget, self._cache = budget, KVCache(budget.cached)
         self._cache.used = 0
         self._live: list[Slots] = []
         self._last: tuple[Tokens, Slots] = ((), _NOWHERE)
@@ -77,7 +77,7 @@ class Packed:
         count = trie.rows_that_fit(self._last[0][:shared], rows, room, seats, self._room_for_output)
         return rows[: count or int(not self._live)]
 
-    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[Chunk]:
+    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[LogitsChunk]:
         shared = trie.reusable(self._last[0], rows)
         self._last = self._last[0][:shared], self._last[1][:shared]
         self._compact(self._in_use(self._last[1]))
@@ -94,7 +94,7 @@ class Packed:
             start = self._cache.used
             in_pass = wanted[(wanted >= start) & (wanted < start + size)]
             logits = self._forward(group, in_pass - start, self._prefill_calls(group))
-            yield Chunk(logits, [(*use, at) for at, slot in enumerate(in_pass.tolist()) for use in uses[slot]])
+            yield LogitsChunk(logits, [(*use, at) for at, slot in enumerate(in_pass.tolist()) for use in uses[slot]])
         self._live += [slots for row, slots in zip(rows, places, strict=True) if row.new_tokens]
         self._last = rows[-1].tokens, places[-1]
 
@@ -121,7 +121,7 @@ class Packed:
         tokens = [token for branch in branches for token in branch.tokens]
         positions = np.concatenate([tile.positions for tiles in calls for tile in tiles])
         inputs = interface.on_device(np.stack([tokens, positions]), self._model.device)
-        logits = Tiled(self._cache, calls, inputs[1], self._reaches, self._length).run(self._model, inputs[0], wanted)
+        logits = Tiled(self._cache, calls, inputs[1], self._windows, self._length).run(self._model, inputs[0], wanted)
         self._cache.used += len(tokens)
         self.computed += len(tokens)
         return logits

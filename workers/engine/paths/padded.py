@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from evalq.workers.engine.paths.base import Budget, Chunk
+from evalq.workers.engine.paths.base import Budget, LogitsChunk
 from evalq.workers.engine.tokenizing.rows import TokenRow
 
 
@@ -67,7 +67,7 @@ class Padded:
                 return rows[: count - 1]
         return rows
 
-    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[Chunk]:
+    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[LogitsChunk]:
         length, wanted = len(rows[0].tokens), max(row.wanted for row in rows)
         tokens = [(0,) * (length - len(row.tokens)) + row.tokens for row in rows]
         mask = [[0] * (length - len(row.tokens)) + [1] * len(row.tokens) for row in rows]
@@ -77,7 +77,7 @@ class Padded:
         if not rows[0].new_tokens:
             self.keep([])
         uses = [(at, i, (at + 1) * wanted - row.wanted + i) for at, row in enumerate(rows) for i in range(row.wanted)]
-        yield Chunk(logits.flatten(0, 1), uses)
+        yield LogitsChunk(logits.flatten(0, 1), uses)
 
     def keep(self, live: Sequence[int]) -> None:
         if live:

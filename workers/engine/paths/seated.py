@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from evalq.workers.engine.attention.interface import on_device
 from evalq.workers.engine.attention.seats import SeatedStep, Seats
-from evalq.workers.engine.paths.base import Budget, Chunk
+from evalq.workers.engine.paths.base import Budget, LogitsChunk
 from evalq.workers.engine.paths.graphs import Graphs
 from evalq.workers.engine.paths.packed import Packed
 from evalq.workers.engine.tokenizing.rows import TokenRow
@@ -83,7 +83,7 @@ class Seated(Packed):
         free = self._seats.count - len(self._live)
         return free if free > self._seats.count // 8 else 0  # a pass for each freed seat would cost more than it gains
 
-    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[Chunk]:
+    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[LogitsChunk]:
         first = len(self._live)
         yield from super().prefill(rows)
         for at, row in enumerate((row for row in rows if row.new_tokens and self._shared), first):
@@ -135,7 +135,7 @@ class Seated(Packed):
 
         def forward(by_seat: torch.Tensor, *sight: torch.Tensor) -> torch.Tensor:
             ids, *rest = by_seat
-            return SeatedStep((seats, self._cache), width, [*rest, *sight], self._reaches, self._length).run(
+            return SeatedStep((seats, self._cache), width, [*rest, *sight], self._windows, self._length).run(
                 self._model, ids
             )
 

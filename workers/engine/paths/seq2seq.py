@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers.modeling_outputs import BaseModelOutput
 
-from evalq.workers.engine.paths.base import Budget, Chunk
+from evalq.workers.engine.paths.base import Budget, LogitsChunk
 from evalq.workers.engine.paths.padded import cache_argument, keep_rows
 from evalq.workers.engine.tokenizing.rows import TokenRow
 from evalq.workers.engine.tokenizing.tokens import Tokens
@@ -45,7 +45,7 @@ class EncoderDecoder:
         length = max(map(len, sequences))
         return torch.tensor([tokens + (0,) * (length - len(tokens)) for tokens in sequences], device=self._model.device)
 
-    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[Chunk]:
+    def prefill(self, rows: Sequence[TokenRow]) -> Iterator[LogitsChunk]:
         sources = list(dict.fromkeys(row.source for row in rows))  # the options of one question are encoded once
         inputs, mask = self._padded(sources), self._padded([(1,) * len(source) for source in sources])
         encoded = self._model.get_encoder()(input_ids=inputs, attention_mask=mask).last_hidden_state
@@ -58,7 +58,7 @@ class EncoderDecoder:
             self.keep([])
         width = logits.shape[1]
         uses = [(at, i, at * width + row.first_wanted + i) for at, row in enumerate(rows) for i in range(row.wanted)]
-        yield Chunk(logits.flatten(0, 1), uses)
+        yield LogitsChunk(logits.flatten(0, 1), uses)
 
     def keep(self, live: Sequence[int]) -> None:
         if live:

@@ -15,7 +15,7 @@ _MARK = "evalq-answer"
 
 @lru_cache(maxsize=1)
 def _takes_parts(tokenizer: Any, template: str) -> bool:
-    """Some templates of vision-language models read only lists of parts, and drop a plain text in silence."""
+    """Whether the template reads only lists of parts, as some of vision-language models do, and drops plain text."""
     try:
         return _MARK not in tokenizer.apply_chat_template(
             Conversation((_MARK,)).messages, chat_template=template, tokenize=False
