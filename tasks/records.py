@@ -2,9 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+from evalq.tasks.metrics import Metric
 from evalq.tasks.requests import FinishReason, Generated, Response, Scored
+
+Cause = Literal["too_long", "blocked", "cut_off", "no_answer", "bad_call", "over_limit", "ungraded"]
+"""Why an output earned nothing, other than that its answer is wrong. An output has one cause at most."""
+CAUSES: dict[Cause, str] = {
+    "too_long": "not asked, as the prompt is longer than the context",
+    "blocked": "blocked by the server",
+    "cut_off": "cut off at the limit of tokens",
+    "no_answer": "no answer found",
+    "bad_call": "a tool call that could not be parsed",
+    "over_limit": "a program stopped by a limit",
+    "ungraded": "no readable grade from the judge",
+}
+"""Each cause in words for a reader."""
+
+
+def cause_statistic(cause: str) -> str:
+    """The statistic that holds an instance's weight times the share of its outputs with this cause."""
+    return f"cause:{cause}"
 
 
 @dataclass(frozen=True)
@@ -53,9 +72,12 @@ class Instance:
     outputs: list[str] | None = None
     """Of several samples. The fields above are then the first one's, but `correct` says whether all are right."""
     samples: list[dict[str, Any]] | None = None
-    """For each of `outputs`: its `answer`, `thought`, `finish_reason` and `correct`."""
+    """For each of `outputs`: its `answer`, `thought`, `finish_reason`, `correct`, `explanation` and `cause`."""
     row_id: str | None = None
     """The `id` field of its row in the data, if that has one."""
+    explanation: str | None = None
+    """Why the scorer or the judge scored it so."""
+    cause: Cause | None = None
 
 
 Statistics = dict[str, float | list[float]]
@@ -71,7 +93,7 @@ class Record:
     part: str = ""
     """Scores are also given for each part, such as a subject."""
     custom: tuple[str, ...] = ()
-    """The statistics that a user's scorer gave, each of which is a metric."""
+    """The metrics that the task's own scorer gave, with the main one first."""
     vote: str | None = None
     """Its answer in a majority vote, less the differences that do not count."""
 
@@ -86,4 +108,6 @@ class Outcome:
     """Why the table has no records."""
     signatures: dict[str, str] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
-    """How its outputs ended, and which had thoughts: see `evaluation._counts`."""
+    """How its outputs ended, and which had thoughts: see `scorers.samples.count_outputs`."""
+    metrics: tuple[Metric, ...] = ()
+    """Those that the job declares. They take the place of the built-in ones of the same names."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from evalq.errors import ScorerError
 from evalq.results.display import counted
-from evalq.results.records.instance_stats import Sample, numbered
+from evalq.results.records.instance_stats import InstanceStats, numbered
 from evalq.results.records.output_notes import output_notes
 from evalq.results.records.scores import Cost, Estimate, Part, Summary
 from evalq.results.statistics.jackknife import estimate, score
@@ -24,57 +24,57 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
     for shard in shards:
         if differing := set(custom) ^ set(shard.get("metrics", ())):
             raise ScorerError(f"The scorer gives {min(differing)} for some instances only. Mend it, and submit again.")
-    sample, metric = Sample.of(shards), metric or custom[0]
-    passes = sorted(filter(PASS_AT_K.fullmatch, sample.columns), key=lambda name: (len(name), name))
+    stats, metric = InstanceStats.of(shards), metric or custom[0]
+    passes = sorted(filter(PASS_AT_K.fullmatch, stats.columns), key=lambda name: (len(name), name))
     names = (*custom, *METRICS, *passes)
-    known = {name: METRICS[name] for name in names if set(METRICS[name].needs) <= set(sample.columns)}
+    known = {name: METRICS[name] for name in names if set(METRICS[name].needs) <= set(stats.columns)}
     with np.errstate(all="ignore"):
-        scores = {name: estimate(each, sample) for name, each in known.items()}
-        parts = _parts(metric, shards, sample)
-    baselines = _baselines(sample)
+        scores = {name: estimate(each, stats) for name, each in known.items()}
+        parts = _parts(metric, shards, stats)
+    baselines = _baselines(stats)
     published = [value for table in parts if (value := published_score(table, k)) is not None]
     if published:
         baselines["tabula_8b"] = fmean(published)
     left_out = {shard["table"]: shard["left_out"] for shard in shards if shard["left_out"]}
     too_large = [
-        f"{name} is left out: it is about e^{score(known[name], sample):,.0f}, too large for a number"
+        f"{name} is left out: it is about e^{score(known[name], stats):,.0f}, too large for a number"
         for name, found in scores.items()
         if known[name].kind == "perplexity" and np.isposinf(found.value)
     ]
     shots = [count for shard in shards for count in shard["shots"]]
     return Summary(
         metric=metric,
-        n=len(sample),
+        n=len(stats),
         scores={name: found for name, found in scores.items() if np.isfinite(found.value)},
         baselines=baselines,
         published_tables=len(published),
         parts=parts,
         left_out=left_out,
         shots=fmean(shots or [0]),
-        notes=(*_notes(k, shards, shots, left_out, sample), *too_large),
+        notes=(*_notes(k, shards, shots, left_out, stats), *too_large),
         signatures={name: text for shard in shards for name, text in shard["signatures"].items()},
         cost=cost,
         environment=environment,
     )
 
 
-def _baselines(sample: Sample) -> dict[str, float]:
-    columns = sample.columns
+def _baselines(stats: InstanceStats) -> dict[str, float]:
+    columns = stats.columns
     return {n: float(columns[n].sum() / columns["weight"].sum()) for n in ("random", "majority") if n in columns}
 
 
-def _parts(metric: str, shards: Shards, sample: Sample) -> dict[str, Part]:
+def _parts(metric: str, shards: Shards, stats: InstanceStats) -> dict[str, Part]:
     names = [shard["table"] or part for shard in shards for part in shard["parts"]]
     numbers, parts = numbered(names), {}
     for number, name in enumerate(dict.fromkeys(names)):
         if name:
-            subset = sample.where(numbers == number)
+            subset = stats.where(numbers == number)
             if np.isfinite((found := estimate(METRICS[metric], subset)).value):
                 parts[name] = Part(len(subset), found, _baselines(subset))
     return parts
 
 
-def _notes(k: int, shards: Shards, shots: list[int], left_out: dict[str, str], sample: Sample) -> list[str]:
+def _notes(k: int, shards: Shards, shots: list[int], left_out: dict[str, str], stats: InstanceStats) -> list[str]:
     notes = []
     if left_out and not shots:
         reason, *others = left_out.values()
@@ -87,13 +87,13 @@ def _notes(k: int, shards: Shards, shots: list[int], left_out: dict[str, str], s
     if truncated := sum(shard["truncated"] for shard in shards):
         notes.append(f"the context length cut off the start of {counted(truncated, 'prompt')}")
     notes += output_notes(shards)
-    if k and len(sample) > 1 and sample.clusters.max() == sample.strata.max():
+    if k and len(stats) > 1 and stats.clusters.max() == stats.strata.max():
         notes.append("too small to show how the draw of demonstrations moves the score, so the interval is too narrow")
     return notes
 
 
-def clean_score(metric: str, sample: Sample, dirty: Collection[str]) -> tuple[int, Estimate | None]:
+def clean_score(metric: str, stats: InstanceStats, dirty: Collection[str]) -> tuple[int, Estimate | None]:
     """How many of the instances are dirty, and the score on the others."""
-    kept = np.array([name not in dirty for name in sample.ids], dtype=bool)
-    found = estimate(METRICS[metric], sample.where(kept)) if kept.any() else None
+    kept = np.array([name not in dirty for name in stats.ids], dtype=bool)
+    found = estimate(METRICS[metric], stats.where(kept)) if kept.any() else None
     return int((~kept).sum()), found if found and np.isfinite(found.value) else None
