@@ -1,6 +1,5 @@
 """evalq's own processes. None is forked, and each ends when its parent does."""
 
-import ctypes
 import gc
 import os
 import signal
@@ -13,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-_PR_SET_PDEATHSIG = 1
+from evalq.processes import die_with_parent as die_with_parent
 
 Process = subprocess.Popen[bytes]
 
@@ -54,13 +53,6 @@ def stop_signal(*, with_parent: bool = True) -> threading.Event:
     if with_parent:
         _when_input_closes(event.set)
     return event
-
-
-def die_with_parent() -> None:
-    """Also while a C call holds the interpreter, where Linux offers that."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    _when_input_closes(lambda: exit_now(1))
 
 
 def exit_now(code: int) -> NoReturn:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from evalq import processes
 from evalq.errors import InputError
 from evalq.home import Say, ledger_of
 from evalq.results.tracking.server import served
 from evalq.results.tracking.tracker import create_store
-from evalq.scheduler import processes, upkeep
+from evalq.scheduler import upkeep
 from evalq.scheduler.ledger import pruning, publications, records
 from evalq.settings import Settings
 from evalq.submitting.local_services import LocalServices

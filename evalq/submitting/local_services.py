@@ -11,11 +11,11 @@ from typing import Self
 
 import psutil
 
+from evalq import processes
 from evalq.disk import DiskFullError, full_disk
 from evalq.errors import ServiceError
 from evalq.home import Say, warn
 from evalq.locks import suspects
-from evalq.scheduler import processes
 from evalq.scheduler.ledger import leases, publications
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.progress import Entry

@@ -6,9 +6,9 @@ import psutil
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from evalq.processes import host_id
 from evalq.scheduler.ledger.database import NOW, Ledger, clock, replace_rows
 from evalq.scheduler.ledger.schema import declines, shards, workers
-from evalq.scheduler.processes import host_id
 from evalq.scheduler.queue.jobs import Lane
 
 _FORGET_SECONDS = 86_400

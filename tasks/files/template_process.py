@@ -16,6 +16,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import IO
 
+from evalq import processes
 from evalq.tasks.data.splits import Row
 from evalq.tasks.data.text import MAX_LINE_CHARACTERS, size_text
 from evalq.tasks.files.templates import Refusal, Renderer, Template, cause
@@ -68,17 +69,17 @@ def _line(value: object) -> bytes:
     return json.dumps(value, default=str).encode() + b"\n"
 
 
-def _start(order: IO[bytes] | int) -> "subprocess.Popen[bytes]":
-    command = [sys.executable, "-P", "-m", "evalq.tasks.files.template_process"]
-    return subprocess.Popen(command, stdin=order, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+def _start(order: IO[bytes] | int) -> processes.Process:
+    """It needs no watch on its parent: it ends with its input, and its processor time is bounded."""
+    return processes.start(__name__, stdin=order, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
 
 
-def _end(sandbox: "subprocess.Popen[bytes]") -> None:
+def _end(sandbox: processes.Process) -> None:
     sandbox.kill()
     sandbox.communicate()
 
 
-def _collect(sandbox: "subprocess.Popen[bytes]", templates: Sequence[Template], number: int) -> Texts:
+def _collect(sandbox: processes.Process, templates: Sequence[Template], number: int) -> Texts:
     lines: IO[bytes] = sandbox.stdout  # type: ignore[assignment]
     texts: Texts = {}
     for template in templates:

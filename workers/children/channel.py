@@ -9,8 +9,8 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
+from evalq import processes
 from evalq.errors import CannotLoadError, EvalqError, RetryLaterError, UnusableModelError, describe, redact
-from evalq.scheduler import processes
 from evalq.workers.children.messages import Failure, Progress
 
 _REPORT_SECONDS = 0.25

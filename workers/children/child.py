@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from evalq.scheduler import processes
+from evalq import processes
 from evalq.scheduler.models.locations import Location
 from evalq.scheduler.queue.jobs import Lane
 from evalq.settings import Settings

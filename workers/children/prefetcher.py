@@ -15,7 +15,7 @@ _LOOK_SECONDS = 2
 _SPARE_BYTES = 2 << 30  # a process that has imported torch takes 0.4 GiB, or more in a build for CUDA
 
 
-class Successor:
+class ModelPrefetcher:
     def __init__(self, settings: Settings, ledger: Ledger, profile: Profile) -> None:
         self._settings, self._ledger, self._profile = settings, ledger, profile
         self._child: Child | None = None

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
+from evalq import processes
 from evalq.errors import InputError
-from evalq.scheduler import processes
 from evalq.settings import Settings
 from evalq.workers.gpus import driver
 

@@ -3,16 +3,16 @@
 import time
 
 
-class Contact:
+class Heartbeat:
     """After an outage or a suspend every lease looks run out. Its owner gets some time to renew it first."""
 
     def __init__(self, lease_seconds: float) -> None:
         self._lease, self._since, self._last = lease_seconds, time.monotonic(), time.time()
 
-    def made(self) -> None:
+    def beat(self) -> None:
         self._since, self._last = self._since if self._unbroken else time.monotonic(), time.time()
 
-    def lost(self) -> None:
+    def missed(self) -> None:
         self._since = time.monotonic()
 
     @property

@@ -13,15 +13,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from importlib import import_module
 
+from evalq import processes
 from evalq.errors import ServiceError
-from evalq.scheduler import processes
 from evalq.scheduler.ledger import leases, workers
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.queue import broker
 from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, VERSION, Lane
 from evalq.settings import Settings
 from evalq.workers.children.child import Child
-from evalq.workers.runtime.heartbeat import Contact
+from evalq.workers.runtime.heartbeat import Heartbeat
 from evalq.workers.runtime.runner import Runner
 
 _log = logging.getLogger(__name__)
@@ -35,10 +35,10 @@ class Lanes:
     ) -> None:
         """`child` is the device's first, which has been started already."""
         self._settings, self._ledger, self._profile, self._stop = settings, ledger, profile, stop
-        self._contact, self._beaten = Contact(settings.lease_seconds), 0.0
+        self._heartbeat, self._beaten = Heartbeat(settings.lease_seconds), 0.0
         # With two shards under way, a server has the requests of one while the other ends.
         lanes: tuple[Lane, ...] = (*profile.lanes, "cpu")
-        self._runners = [Runner(settings, ledger, profile, lane, self._contact, stop) for lane in lanes]
+        self._runners = [Runner(settings, ledger, profile, lane, self._heartbeat, stop) for lane in lanes]
         for runner in self._runners:
             runner.on_answered = self._runners[lanes.index("scorer")].wake.set
             runner.child = child if runner.lane == "device" else None
@@ -73,7 +73,7 @@ class Lanes:
                     return IDLE
             except ServiceError as error:
                 _log.warning("%s", error)
-                self._contact.lost()
+                self._heartbeat.missed()
                 self._stop.wait(1)
             busy = any(runner.busy.locked() for runner in self._runners)
             self._stop.wait(1 if not self._settings.embedded else 0.5 if busy else 0.2)
@@ -86,8 +86,8 @@ class Lanes:
             child = device.child if device else None
             workers.beat(self._ledger, self._profile, child.fingerprint if child else None, lease)
             self._beaten = time.monotonic()
-        pending = leases.pending_work(self._ledger, self._profile, take_over=self._contact.may_take_over)
-        self._contact.made()
+        pending = leases.pending_work(self._ledger, self._profile, take_over=self._heartbeat.may_take_over)
+        self._heartbeat.beat()
         for runner in (runner for runner in self._runners if pending.get(runner.lane)):
             runner.wake.set()
         # A home's worker that stays only for the other lanes gives its device's memory back.

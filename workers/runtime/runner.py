@@ -22,8 +22,8 @@ from evalq.tasks.evaluation import question_keys
 from evalq.tasks.packing import digest, unpack
 from evalq.workers.children.child import Child
 from evalq.workers.children.messages import AskModel, Failure, LoadModel, Progress, RunScorer
-from evalq.workers.children.prefetcher import Successor
-from evalq.workers.runtime.heartbeat import Contact
+from evalq.workers.children.prefetcher import ModelPrefetcher
+from evalq.workers.runtime.heartbeat import Heartbeat
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -37,14 +37,20 @@ class _Unfinished(Exception):
 
 class Runner:
     def __init__(
-        self, settings: Settings, ledger: Ledger, profile: Profile, lane: Lane, contact: Contact, stop: threading.Event
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        profile: Profile,
+        lane: Lane,
+        heartbeat: Heartbeat,
+        stop: threading.Event,
     ) -> None:
         self.busy, self.wake = threading.Lock(), threading.Event()
         self.child: Child | None = None
         self.on_answered: Callable[[], None] = lambda: None
         self._settings, self._ledger, self._profile, self.lane = settings, ledger, profile, lane
-        self._contact, self._stop = contact, stop
-        self._successor = Successor(settings, ledger, profile)
+        self._heartbeat, self._stop = heartbeat, stop
+        self._prefetcher = ModelPrefetcher(settings, ledger, profile)
 
     def run(self, lease: Lease) -> None:
         """One shard from claim to commit. It comes here twice: to be answered by the model, then to be scored."""
@@ -70,10 +76,10 @@ class Runner:
             try:
                 while not self._stop.is_set() and (lease := self._claim(named or "")):
                     self._attempt(lease)
-                self._successor.take("")  # its model was cancelled, or went to another worker
+                self._prefetcher.take("")  # its model was cancelled, or went to another worker
             except ServiceError as error:  # a lease that this leaves behind runs out
                 _log.warning("%s", error)
-                self._contact.lost()
+                self._heartbeat.missed()
 
     def warm_up(self) -> None:
         """Start the child, whose imports take seconds, before there is work for it."""
@@ -87,7 +93,7 @@ class Runner:
 
     def _claim(self, named: str) -> Lease | None:
         loaded, seconds = self.child.holds if self.child else "", self._settings.lease_seconds
-        take_over = self._contact.may_take_over
+        take_over = self._heartbeat.may_take_over
         return leases.claim(
             self._ledger, self._profile, seconds, self.lane, loaded=loaded, named=named, take_over=take_over
         )
@@ -141,7 +147,7 @@ class Runner:
             try:
                 return call(*arguments)
             except ServiceError:
-                self._contact.lost()
+                self._heartbeat.missed()
                 if self._stop.wait(1):
                     raise
 
@@ -149,7 +155,9 @@ class Runner:
         """Each model and each user's scorer gets a new process, so that nothing of the last one stays."""
         if self.child and not (self.child.alive and self.child.holds in ("", purpose)):
             self.unload()
-        self.child = self.child or self._successor.take(purpose) or Child(self._settings, self.lane, self._profile.kind)
+        self.child = (
+            self.child or self._prefetcher.take(purpose) or Child(self._settings, self.lane, self._profile.kind)
+        )
         if self.lane == "scorer":
             self.child.holds = purpose
         return self.child
@@ -197,7 +205,7 @@ class Runner:
                     if not leases.renew(self._ledger, lease, settings.lease_seconds, min(last.share, 1)):
                         break
                     if self.lane == "device" and self.child.holds:
-                        self._successor.start_if_needed(self.child.holds)
+                        self._prefetcher.start_if_needed(self.child.holds)
         raise _Unfinished(Failure("interrupted", "it was given up"))
 
 

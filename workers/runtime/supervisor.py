@@ -2,11 +2,10 @@
 
 import json
 import os
-import subprocess
 import sys
 from collections.abc import Sequence
 
-from evalq.scheduler import processes
+from evalq import processes
 from evalq.settings import Settings
 from evalq.workers.gpus.devices import Device, DeviceLock
 from evalq.workers.runtime.logs import log_to_stderr
@@ -35,7 +34,6 @@ def start_detached(settings: Settings, device: Device) -> processes.Process | No
             "evalq.workers.runtime.supervisor",
             json.dumps([device.kind, device.name, device.gpus, lock.descriptors]),
             env=settings.environment(),
-            stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             cwd=settings.home,

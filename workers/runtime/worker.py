@@ -4,8 +4,8 @@ import json
 import sys
 from typing import Any
 
+from evalq import processes
 from evalq.errors import EvalqError, redact
-from evalq.scheduler import processes
 from evalq.settings import Settings
 from evalq.workers.children.child import Child
 from evalq.workers.runtime.logs import log_to_stderr

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
+from evalq import processes
 from evalq.errors import ServiceError
-from evalq.scheduler import processes, upkeep
+from evalq.scheduler import upkeep
 from evalq.scheduler.ledger import leases, workers
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.publishing.launcher import Publisher
@@ -82,7 +83,6 @@ class Supervisor:
 
     def _restart_if_needed(self, slot: _Slot, ledger: Ledger) -> None:
         if slot.process and (code := slot.process.poll()) is not None:
-            processes.stop(slot.process, 0)
             slot.process, slot.idle = None, code == 0
             if not slot.idle:
                 _log.warning("the worker on %s ended with code %d and is started again", slot.device.name, code)

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from evalq.scheduler.ledger import leases, progress, publications, records, submissions, workers
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.overview import overview
-from evalq.workers.runtime.heartbeat import Contact
+from evalq.workers.runtime.heartbeat import Heartbeat
 from tests.support.synthetic import WORKER, answer, cells, finish, model, submit, work_off
 
 OTHER = replace(WORKER, id="two")
@@ -91,9 +91,9 @@ def test_a_dead_worker_does_not_look_alive(ledger, ahead):
 
 
 def test_a_worker_still_takes_over_after_its_own_clock_is_set_back(monkeypatch):
-    contact, yesterday, later = Contact(30), time.time() - 86_400, time.monotonic() + 11
+    heartbeat, yesterday, later = Heartbeat(30), time.time() - 86_400, time.monotonic() + 11
     monkeypatch.setattr(time, "time", lambda: yesterday)
-    contact.made()
-    assert not contact.may_take_over
+    heartbeat.beat()
+    assert not heartbeat.may_take_over
     monkeypatch.setattr(time, "monotonic", lambda: later)
-    assert contact.may_take_over
+    assert heartbeat.may_take_over

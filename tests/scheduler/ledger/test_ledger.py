@@ -11,11 +11,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from evalq.errors import InputError, ServiceError
+from evalq.processes import host_id
 from evalq.scheduler.ledger import database, leases, progress, publications, records, schema, submissions, workers
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.overview import overview
 from evalq.scheduler.ledger.pruning import prune
-from evalq.scheduler.processes import host_id
 from tests.support.synthetic import WORKER, cells, finish, model, submit, work_off
 
 OTHER = replace(WORKER, id="two", host="other")

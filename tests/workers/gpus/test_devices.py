@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
+from evalq import processes
 from evalq.errors import InputError
-from evalq.scheduler import processes
 from evalq.settings import Settings
 from evalq.workers.gpus import driver
 from evalq.workers.gpus.devices import choose
