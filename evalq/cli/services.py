@@ -68,14 +68,14 @@ def metrics(
 
 
 def doctor(json: o.Json = False) -> None:
-    """Check the ledger, the broker, MLflow, the GPU, the disk and the data. Exits 3 if any check fails."""
+    """Check the ledger, the broker, MLflow, the GPU, the sandbox, the disk and the data. Exits 3 if any check fails."""
     from evalq.operations.doctor import examine
 
     findings = []
     for finding in examine():
         findings.append(finding)
         if not json:
-            show(f"{finding.state:<8}{finding.name:<8}{finding.detail}")
+            show(f"{finding.state:<8}{finding.name:<9}{finding.detail}")
     if json:
         console.show_json({"checks": list(map(asdict, findings))})
     raise Exit(console.INCOMPLETE if any(finding.state == "failed" for finding in findings) else 0)

@@ -1,4 +1,4 @@
-"""Checks each thing that evalq needs, and says how to mend it."""
+"""Checks each thing that evalq needs, and says how to fix it."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -17,6 +17,8 @@ from evalq.settings import Settings
 from evalq.tasks.builtin.catalogue import GPT3, TABULAR
 from evalq.tasks.data.hub import asking_hub
 from evalq.tasks.data.text import size_text
+from evalq.tasks.scorers.execution import sandbox_problem
+from evalq.workers.gpus import driver
 from evalq.workers.gpus.devices import Device, visible_gpus
 
 Health = Literal["ok", "warning", "failed"]
@@ -66,14 +68,20 @@ def _mlflow(settings: Settings) -> tuple[Health, str]:
 
 def _gpu(settings: Settings) -> tuple[Health, str]:
     if not (gpus := visible_gpus()):
-        return (
-            "ok",
-            "nvidia-smi shows no GPU, so a worker here uses the CPU (or MPS). If there is one, check its driver.",
-        )
+        if problem := driver.problem():
+            return "warning", f"NVIDIA's driver does not work ({problem}), so a worker here uses the CPU."
+        return "ok", "no GPU is visible, so a worker here uses the CPU (or MPS). If there is one, check its driver."
     idle = min(gpus, key=lambda gpu: gpu.busy)
     if reason := Device("cuda", f"cuda:{idle.index}", (idle.uuid,)).why_unusable():
         return "failed", reason
     return "ok", f"{len(gpus)} visible, {sum(gpu.busy for gpu in gpus)} of them busy"
+
+
+def _sandbox(settings: Settings) -> tuple[Health, str]:
+    if not (problem := sandbox_problem()):
+        return "ok", "generated code runs in bubblewrap"
+    needed = settings.allow_code_execution and not settings.unsandboxed_code
+    return "failed" if needed else "warning", problem
 
 
 def _disk(settings: Settings) -> tuple[Health, str]:
@@ -105,7 +113,8 @@ def _data(settings: Settings) -> tuple[Health, str]:
 
 
 _CHECKS: dict[str, Callable[[Settings], tuple[Health, str]]] = {
-    "ledger": _ledger, "broker": _broker, "mlflow": _mlflow, "gpu": _gpu, "disk": _disk, "space": _space, "data": _data,
+    "ledger": _ledger, "broker": _broker, "mlflow": _mlflow, "gpu": _gpu, "sandbox": _sandbox,
+    "disk": _disk, "space": _space, "data": _data,
 }  # fmt: skip
 
 

@@ -36,11 +36,11 @@ _FAILED_STARTS = 2
 _REPLACE_SECONDS = 30
 _OUTAGE_SECONDS = 300
 _supervisors: list[processes.Process] = []
-"""Those that this process has started."""
+"""The supervisors that this process has started."""
 
 
 def start_workers(settings: Settings, ledger: Ledger, devices: Sequence[Device]) -> None:
-    """On `devices` if any work needs one. Otherwise one worker without a device, unless another is there.
+    """Start workers on `devices` if any work needs one, or else one worker without a device, unless another runs.
 
     A server's key reaches a worker only through its environment, so each key has a worker of its own.
     """
@@ -56,7 +56,7 @@ def start_workers(settings: Settings, ledger: Ledger, devices: Sequence[Device])
 
 
 def replace_background_workers(settings: Settings, ledger: Ledger, devices: Sequence[Device]) -> None:
-    """Restart those that a training run started at a lower priority than this process's, which none may raise again."""
+    """Restart the workers that a training run started at a lower priority, since a priority cannot be raised."""
     deadline = time.monotonic() + _REPLACE_SECONDS
     while (found := _in_background(settings, devices)) and time.monotonic() < deadline:
         for supervisor in found:
@@ -95,7 +95,7 @@ class LocalServices:
 
     @contextmanager
     def through_outages(self) -> Iterator[None]:
-        """Around each look of a wait. It outlasts a full disk, and some minutes without a cluster's ledger."""
+        """Wraps each poll of a wait, which then outlasts a full disk, and some minutes without a cluster's ledger."""
         try:
             yield
         except ServiceError as error:
@@ -108,8 +108,8 @@ class LocalServices:
 
     def keep_running(self, entries: Sequence[Entry]) -> None:
         """Call it every so often while any of `entries` has not ended."""
-        self.stalls.look(entries)
-        self._reaper.look()
+        self.stalls.poll(entries)
+        self._reaper.poll()
         if not (self._publisher.keeps_failing or self._workers_publish):
             self._publisher.start()  # so that it is ready when the first job ends
         if self._devices and pending_lanes(self._ledger):
@@ -134,13 +134,13 @@ class LocalServices:
             if len(errors) != before:
                 before, moved = len(errors), time.monotonic()
             stalled = time.monotonic() - moved
-            self._reaper.look()
+            self._reaper.poll()
             if stalled > _ALL_FAIL_SECONDS and self._ledger.file and (full := full_disk(home)):
                 return full
             if self._publisher.keeps_failing:
                 return f"the publisher keeps failing; see {home / 'logs'}"
             if stalled > _SILENT_SECONDS:
-                return f"the publisher does not get on; see {home / 'logs'}"
+                return f"the publisher is stuck; see {home / 'logs'}"
             if stalled > _QUIET_SECONDS and not any(errors):
                 advice = suspects(home)
                 if (
@@ -157,7 +157,7 @@ class LocalServices:
         return None
 
     def see_workers_out(self) -> None:
-        """So that the devices are free when the command ends, unless somebody else has work for them."""
+        """Wait for idle workers to leave, so that their devices are free when the command ends."""
         started = time.monotonic()
         while self._devices and not pending_lanes(self._ledger):
             waited = time.monotonic() - started

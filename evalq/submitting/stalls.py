@@ -18,16 +18,16 @@ from evalq.settings import Settings
 from evalq.workers.gpus.devices import any_worker
 
 STARTING = "a worker is starting"
-_LOOK_SECONDS, _BRIEF_SECONDS, _LONG_SECONDS, _REPEAT_SECONDS = 2, 10, 120, 600
+_POLL_SECONDS, _BRIEF_SECONDS, _LONG_SECONDS, _REPEAT_SECONDS = 2, 10, 120, 600
 
 
 @dataclass(frozen=True)
 class Stall:
     cause: str
-    """With the next step."""
+    """The cause, and the next step."""
     seconds: float
     jobs: str = ""
-    """Which ones, unless it holds up all that are left."""
+    """The jobs that it holds up. Empty if that is all of them."""
 
     def __str__(self) -> str:
         since = datetime.fromtimestamp(time.time() - self.seconds)
@@ -51,7 +51,7 @@ def _without_worker(settings: Settings) -> str:
 
 
 def stalls(settings: Settings, ledger: Ledger, entries: Sequence[Entry], moved: float | None = None) -> list[Stall]:
-    """`moved` is the seconds since the caller saw any progress. The ledger knows only when a shard last ended."""
+    """What the unfinished jobs wait for. `moved` is the seconds since the caller saw progress inside a shard."""
     if not (left := [entry for entry in entries if not entry.state.ended]):
         return []
     seconds = progress.seconds_still(ledger, [entry.run.key for entry in entries])
@@ -87,17 +87,17 @@ class StallReporter:
         self._settings, self._ledger, self._say = settings, ledger, say
         self._work: float | None = None
         self._moved: float | None = None
-        self._looked = time.monotonic() - _LOOK_SECONDS
+        self._polled = time.monotonic() - _POLL_SECONDS
         self._said: dict[str, float] = {}
 
-    def look(self, entries: Sequence[Entry]) -> None:
+    def poll(self, entries: Sequence[Entry]) -> None:
         now, work = time.monotonic(), sum(entry.work_left for entry in entries)
         if self._work is not None and work < self._work:
             self._moved = now
         self._work = work
-        if now - self._looked < _LOOK_SECONDS:
+        if now - self._polled < _POLL_SECONDS:
             return
-        self._looked = now
+        self._polled = now
         for stall in stalls(self._settings, self._ledger, entries, self._moved and now - self._moved):
             # The caller is about to start the home's workers, or has just done so.
             ours = self._settings.embedded and stall.cause.startswith((NO_WORKER, STARTING))

@@ -11,7 +11,7 @@ from evalq.settings import Settings
 from evalq.workers.children.child import Child
 from evalq.workers.children.messages import ReadAhead
 
-_LOOK_SECONDS = 2
+_POLL_SECONDS = 2
 _SPARE_BYTES = 2 << 30  # a process that has imported torch takes 0.4 GiB, or more in a build for CUDA
 
 
@@ -19,13 +19,13 @@ class ModelPrefetcher:
     def __init__(self, settings: Settings, ledger: Ledger, profile: Profile) -> None:
         self._settings, self._ledger, self._profile = settings, ledger, profile
         self._child: Child | None = None
-        self._model, self._looked = "", time.monotonic()
+        self._model, self._polled = "", time.monotonic()
 
     def start_if_needed(self, loaded: str) -> None:
         """Call it every so often while the model with the key `loaded` works."""
-        if self._child or time.monotonic() - self._looked < _LOOK_SECONDS:
+        if self._child or time.monotonic() - self._polled < _POLL_SECONDS:
             return
-        self._looked = time.monotonic()
+        self._polled = time.monotonic()
         job = leases.next_model(self._ledger, self._profile, loaded)
         if job and psutil.virtual_memory().available > _SPARE_BYTES:
             order = ReadAhead(job.ref, leases.locations_of(self._ledger, job.ref.fingerprint))
@@ -34,7 +34,7 @@ class ModelPrefetcher:
 
     def take(self, model: str) -> Child | None:
         """Its process, if that was started for `model`. Another might be busy with a long download, and is ended."""
-        child, self._child, self._looked = self._child, None, time.monotonic()
+        child, self._child, self._polled = self._child, None, time.monotonic()
         if child and not (child.alive and model == self._model):
             child.close()
             return None

@@ -1,11 +1,8 @@
-"""Which devices get a worker. It asks `nvidia-smi`, since importing torch takes seconds and CUDA takes memory."""
+"""Which devices get a worker. It asks the driver, since importing torch takes seconds and CUDA takes memory."""
 
-import csv
 import fcntl
 import os
 import platform
-import re
-import shutil
 import socket
 import subprocess
 from contextlib import AbstractContextManager, suppress
@@ -18,7 +15,7 @@ from evalq.errors import InputError
 from evalq.settings import Settings
 from evalq.workers.gpus import driver
 
-_BUSY_MIB, _BUSY_PERCENT = 1536, 20  # above what a desktop takes
+_BUSY_BYTES, _BUSY_PERCENT = 1536 << 20, 20  # above what a desktop takes
 TORCH_LOADER = Settings.model_fields["loader"].default
 """Another loader need not use torch."""
 
@@ -26,9 +23,9 @@ TORCH_LOADER = Settings.model_fields["loader"].default
 @dataclass(frozen=True)
 class Gpu:
     number: int
-    """Among the visible ones, as torch counts them."""
+    """Its number among the visible GPUs, as torch counts them."""
     index: str
-    """As nvidia-smi counts. A MIG instance has its card's and its own, as in 0.2."""
+    """Its number in nvidia-smi. A MIG instance has its card's and its own, as in 0.2."""
     uuid: str
     busy: bool
 
@@ -79,9 +76,8 @@ class Device:
 
     def why_unusable(self) -> str | None:
         """Why torch cannot compute here, if it cannot. It takes a process and a few seconds."""
-        pipes = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
         probe = processes.start(
-            "evalq.workers.engine.hardware.gpu", self.kind, env=os.environ | self.environment(), **pipes
+            "evalq.workers.engine.hardware.gpu", self.kind, env=os.environ | self.environment(), stderr=subprocess.PIPE
         )
         last_line = probe.communicate()[1].decode(errors="replace").strip().rpartition("\n")[2]
         return (last_line or f"torch crashes on {self.name}.") if probe.returncode else None
@@ -100,33 +96,22 @@ def _is_held(path: Path) -> bool:
 
 
 def any_worker(settings: Settings) -> bool:
-    """Whether the home has a worker on this host, be it still starting."""
+    """Whether the home has a worker on this host, even one that is still starting."""
     return any(map(_is_held, (settings.home / "locks").glob(f"{socket.gethostname()}-*")))
 
 
 CPU = Device("cpu", "cpu")
 
 
-def _cards() -> list[list[Gpu]]:
-    """Each card in CUDA's order: the card itself, or its MIG instances."""
-    listing = driver.nvidia_smi("--query-gpu=index,uuid,memory.used,utilization.gpu", "--format=csv,noheader,nounits")
-    rows = [row for row in csv.reader(listing, skipinitialspace=True) if len(row) == 4]
-    described = "\n".join(driver.nvidia_smi("-L")) if rows else ""
-    sections = {found[1]: found for found in re.finditer(r"(?m)^GPU (\d+): (.*) \(UUID.*((?:\n\s.*)*)", described)}
-    if len({section[2] for section in sections.values()}) > 1:  # cards of one kind are in the same order for both
-        ranks = {uuid: rank for rank, uuid in enumerate(driver.cuda_order())}
-        rows.sort(key=lambda row: ranks.get(row[1], len(ranks)))
-    cards = []
-    for index, uuid, memory, load in rows:
-        instances = re.findall(r"UUID: (MIG-[^)]+)", sections[index][3]) if index in sections else []
-        busy = (memory.isdigit() and int(memory) > _BUSY_MIB) or (load.isdigit() and int(load) >= _BUSY_PERCENT)
-        parts = [Gpu(0, f"{index}.{at}", instance, False) for at, instance in enumerate(instances)]
-        cards.append(parts or [Gpu(0, index, uuid, busy)])
-    return cards
+def _gpus_of(card: driver.Card) -> list[Gpu]:
+    """A card's MIG instances, or else the card itself."""
+    instances = [Gpu(0, f"{card.index}.{at}", uuid, False) for at, uuid in enumerate(card.mig_uuids)]
+    busy = card.used_bytes > _BUSY_BYTES or card.load_percent >= _BUSY_PERCENT
+    return instances or [Gpu(0, str(card.index), card.uuid, busy)]
 
 
 def visible_gpus() -> list[Gpu]:
-    cards = _cards()
+    cards = list(map(_gpus_of, driver.cards()))
     gpus = everything = [gpu for card in cards for gpu in card]
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         gpus = []
@@ -135,7 +120,7 @@ def visible_gpus() -> list[Gpu]:
                 gpus.append(cards[int(word)][0])
             elif word.startswith(("GPU-", "MIG-")) and (named := [g for g in everything if g.uuid.startswith(word)]):
                 gpus.append(named[0])
-            elif word.startswith("MIG-"):  # in a form that nvidia-smi does not list
+            elif word.startswith("MIG-"):  # in a form that the driver does not list
                 gpus.append(Gpu(0, word.replace("/", "-"), word, False))
             else:
                 break  # as CUDA does
@@ -152,19 +137,19 @@ def _device(gpus: list[Gpu]) -> Device:
 class Choice:
     devices: list[Device]
     has_gpu: bool
-    """Busy or not, so that a job's dtype does not depend on the moment."""
+    """Whether there is a GPU, even a busy one, so that a job's dtype does not depend on the moment."""
     notes: tuple[str, ...] = ()
 
 
 def choose(settings: Settings, wanted: str | None = None, per_model: int = 1) -> Choice:
-    """`wanted` is "all", "none", numbers such as "0,2", or None for the GPUs that nothing else is using."""
-    if wanted in ("none", "cpu"):
+    """The devices that get a worker. `wanted` is "all", "none", numbers such as "0,2", or None for the idle GPUs."""
+    if wanted == "none":
         return Choice([CPU], has_gpu=False)
     gpus, notes = visible_gpus(), []
     if not gpus and wanted in (None, "all") and per_model == 1:
         apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
-        if shutil.which("nvidia-smi") and not driver.nvidia_smi("-L"):
-            notes.append("nvidia-smi fails, so the work runs on the CPU; run it to see what is wrong with the driver")
+        if problem := driver.problem():
+            notes.append(f"NVIDIA's driver does not work ({problem}), so the work runs on the CPU")
         return Choice([Device("mps", "mps") if apple else CPU], apple, tuple(notes))
     if wanted is None:
         busy = [gpu for gpu in gpus if gpu.busy and not _device([gpu]).has_worker(settings)]
@@ -175,9 +160,9 @@ def choose(settings: Settings, wanted: str | None = None, per_model: int = 1) ->
     elif wanted != "all":
         by_number = {str(gpu.number): gpu for gpu in gpus}
         words = list(dict.fromkeys(word.strip() for word in wanted.split(",")))
-        if not set(words) <= set(by_number):
-            seen = f"The visible GPUs are {', '.join(by_number)}" if gpus else "nvidia-smi shows no visible GPU"
-            raise InputError(f"--gpus {wanted} cannot be had. {seen}; --gpus also takes all and none.")
+        if absent := [word for word in words if word not in by_number]:
+            seen = f"The visible GPUs are {', '.join(by_number)}" if gpus else "No GPU is visible"
+            raise InputError(f"GPU {absent[0]} is not available. {seen}; --gpus also takes all and none.")
         gpus = [by_number[word] for word in words]
     if not gpus or per_model < 1 or len(gpus) % per_model:
         raise InputError(f"{len(gpus)} GPUs do not make groups of {per_model}. Change --gpus or --gpus-per-model.")

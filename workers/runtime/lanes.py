@@ -67,7 +67,7 @@ class Lanes:
         needed = time.monotonic()
         while not self._stop.is_set():
             try:
-                if self._look():
+                if self._poll():
                     needed = time.monotonic()
                 elif idle_seconds is not None and time.monotonic() - needed >= idle_seconds:
                     return IDLE
@@ -79,7 +79,7 @@ class Lanes:
             self._stop.wait(1 if not self._settings.embedded else 0.5 if busy else 0.2)
         return STOPPED
 
-    def _look(self) -> bool:
+    def _poll(self) -> bool:
         """Wake the lanes that can claim something. Gives whether any has unfinished work."""
         lease, device = self._settings.lease_seconds, next((r for r in self._runners if r.lane == "device"), None)
         if time.monotonic() - self._beaten > lease / 6:

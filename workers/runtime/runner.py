@@ -217,4 +217,4 @@ def _stalled(lease: Lease, seconds: float) -> Failure:
 
 def _on_instance(failure: Failure, instance: str) -> Failure:
     cause = f"The scorer failed on instance {instance}: {failure.cause.rstrip('.')}."
-    return Failure(failure.kind, f"{cause} The responses are kept, so mend it and submit again.")
+    return Failure(failure.kind, f"{cause} The responses are kept, so fix it and submit again.")

@@ -19,15 +19,15 @@ _ROLES = {
 
 class Reaper:
     def __init__(self, settings: Settings, say: Callable[[str], None]) -> None:
-        self._settings, self._say, self._looked = settings, say, time.monotonic()
+        self._settings, self._say, self._polled = settings, say, time.monotonic()
         self._since: dict[psutil.Process, float] = {}
 
-    def look(self) -> None:
-        """Call it often. A process gets the length of a lease to come back."""
+    def poll(self) -> None:
+        """Kill the processes that have been suspended for the length of a lease. Call it often."""
         now, patience = time.monotonic(), self._settings.lease_seconds
-        if not self._settings.embedded or now - self._looked < patience / 6:
+        if not self._settings.embedded or now - self._polled < patience / 6:
             return
-        self._looked = now
+        self._polled = now
         self._since = {process: self._since.get(process, now) for process in suspended_in(self._settings.home)}
         for process in (process for process, since in self._since.items() if now - since >= patience):
             with suppress(psutil.Error):

@@ -65,7 +65,7 @@ class Supervisor:
                     workers.forget_dead(ledger)
             reaper = Reaper(settings, _log.warning)
             while not stop.is_set():
-                reaper.look()
+                reaper.poll()
                 try:
                     for slot in slots:
                         self._restart_if_needed(slot, ledger)
@@ -99,7 +99,10 @@ class Supervisor:
             slot.process = start_worker(self._settings, slot.device, slot.lock, self._queues, self._idle_seconds)
 
     def _stay_if_needed(self, slot: _Slot, ledger: Ledger) -> None:
-        """A `submit` that found the lock taken counts on its holder. So the lock goes before the last look."""
+        """Keep the device while there is work for it.
+
+        A `submit` that found the lock taken counts on its holder. So the lock goes before the last poll.
+        """
         if slot.lock and not pending_lanes(ledger, slot.device):
             slot.lock.close()
             slot.lock = None

@@ -1,7 +1,7 @@
-import os
 import re
 import threading
 
+import pynvml
 import pytest
 
 from evalq import processes
@@ -10,24 +10,12 @@ from evalq.settings import Settings
 from evalq.workers.gpus import driver
 from evalq.workers.gpus.devices import choose
 from evalq.workers.runtime import supervisor, worker_pool
-
-MIG = "  MIG 3g.40gb     Device  0: (UUID: MIG-x0)\n  MIG 3g.40gb     Device  1: (UUID: MIG-x1)\n"
-
-
-def machine(folder, cards=("H100",) * 4, mig="", version="570.86.15"):
-    """A stand-in for nvidia-smi: four GPUs, of which the second is training and the last may be split."""
-    rows = ["0, GPU-aa, 300, 0", "1, GPU-bb, 60000, 98", "2, GPU-cc, 3, 0", "3, GPU-dd, [N/A], [N/A]"]
-    listed = "".join(f"GPU {at}: {card} (UUID: {rows[at].split(', ')[1]})\n" for at, card in enumerate(cards)) + mig
-    answers = {"-L": listed, "*driver_version": f"{version}\n", "*": "\n".join(rows)}
-    cases = "".join(f"{pattern}) printf '{text}';;\n" for pattern, text in answers.items())
-    (folder / "nvidia-smi").write_text(f'#!/bin/sh\ncase "$1" in\n{cases}esac\n')
-    (folder / "nvidia-smi").chmod(0o755)
+from tests.workers.gpus.nvml import machine
 
 
 @pytest.fixture
 def settings(tmp_path, monkeypatch):
-    machine(tmp_path)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    machine(monkeypatch.setattr)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return Settings(home=tmp_path)
 
@@ -85,14 +73,17 @@ def test_workers_of_one_gpu_and_of_several_never_share_a_card(settings, monkeypa
     assert [len(descriptors) for descriptors in started] == [2]
 
 
-@pytest.mark.parametrize(("wanted", "per_model", "message"), [("7", 1, "are 0, 1, 2, 3"), ("all", 3, "groups of 3")])
-def test_gpus_that_cannot_be_had(settings, wanted, per_model, message):
+@pytest.mark.parametrize(
+    ("wanted", "per_model", "message"),
+    [("7", 1, "are 0, 1, 2, 3"), ("all", 3, "groups of 3"), ("cpu", 1, "also takes all and none")],
+)
+def test_gpus_that_are_not_available(settings, wanted, per_model, message):
     with pytest.raises(InputError, match=message):
         choose(settings, wanted, per_model)
 
 
 def test_numbers_are_cudas_where_it_orders_the_cards_differently(settings, monkeypatch):
-    machine(settings.home, cards=("T400", "T400", "H100", "H100"))
+    machine(monkeypatch.setattr, cards=("T400", "T400", "H100", "H100"))
     monkeypatch.setattr(driver, "cuda_order", lambda: ["GPU-cc", "GPU-dd", "GPU-aa", "GPU-bb"])
     assert choose(settings, "0").devices[0].gpus == ("GPU-cc",)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,2")
@@ -100,7 +91,7 @@ def test_numbers_are_cudas_where_it_orders_the_cards_differently(settings, monke
 
 
 def test_each_mig_instance_gets_a_worker(settings, monkeypatch):
-    machine(settings.home, mig=MIG)
+    machine(monkeypatch.setattr, mig=("MIG-x0", None, "MIG-x1"))
     assert [(each.name, *each.gpus) for each in choose(settings).devices[2:]] == [
         ("cuda:3.0", "MIG-x0"),
         ("cuda:3.1", "MIG-x1"),
@@ -111,9 +102,11 @@ def test_each_mig_instance_gets_a_worker(settings, monkeypatch):
     assert [device.name for device in choose(settings).devices] == ["cuda:3.1"]
 
 
-def test_a_broken_driver_is_mentioned(settings):
-    (settings.home / "nvidia-smi").write_text("#!/bin/sh\necho 'Driver/library version mismatch'; exit 18")
-    assert "nvidia-smi fails" in choose(settings).notes[0]
+def test_a_broken_driver_is_mentioned_and_an_absent_one_is_not(settings, monkeypatch):
+    machine(monkeypatch.setattr, error=pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+    assert "version mismatch" in choose(settings).notes[0]
+    machine(monkeypatch.setattr, error=pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
+    assert choose(settings).notes == ()
 
 
 @pytest.mark.parametrize(
@@ -125,6 +118,6 @@ def test_a_broken_driver_is_mentioned(settings):
         ("590.1", "2.13.0+cu130", "13.0", "a build that knows this card"),
     ],
 )
-def test_the_advice_names_the_driver_and_the_build(settings, version, build, cuda, advice):
-    machine(settings.home, version=version)
+def test_the_advice_names_the_driver_and_the_build(monkeypatch, version, build, cuda, advice):
+    machine(monkeypatch.setattr, version=version)
     assert re.search(f"under driver {version} .*{advice}", driver.why_unusable(build, cuda, "it failed"))

@@ -1,4 +1,4 @@
-"""What `submit`, `worker` and `doctor` say on a machine whose nvidia-smi shows GPUs that torch cannot use."""
+"""What `submit`, `worker` and `doctor` say on a machine whose driver shows GPUs that torch cannot use."""
 
 import json
 import os
@@ -12,17 +12,18 @@ from evalq.settings import Settings
 from evalq.workers.backends.base import ModelOptions, Setup
 from evalq.workers.backends.checkpoint import TransformersBackend
 from tests import inprocess, tiny
-from tests.support.costless import checkpoint
+from tests.support.costless import ENVIRONMENT, checkpoint
 from tests.support.user import User
-from tests.workers.gpus.test_devices import machine
+from tests.workers.gpus.nvml import machine
 
 SMOKE = ("--task", "smoke_qa", "--k", 0, "--limit", 2, "--detach")
 
 
 @pytest.fixture
 def box(user, monkeypatch):
-    machine(user.folder)
-    monkeypatch.setenv("PATH", f"{user.folder}:{os.environ['PATH']}")
+    machine(monkeypatch.setattr)
+    (user.folder / "sitecustomize.py").write_text("from tests.workers.gpus.nvml import machine\nmachine(setattr)\n")
+    monkeypatch.setenv("PYTHONPATH", f"{user.folder}:{ENVIRONMENT['PYTHONPATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     with inprocess.as_user(user):
         yield user.folder
@@ -53,7 +54,7 @@ def test_the_worker_doctor_and_a_job_refuse_the_gpu_in_the_same_words(box, capsy
     assert state == "failed"
     assert "under driver 570.86.15" in reason
     assert reason in " ".join(inprocess.command(capsys, "worker", "--gpus", "0", code=2)[1].split())
-    with User(box, {"PATH": os.environ["PATH"]}) as real:
+    with User(box, {"PYTHONPATH": os.environ["PYTHONPATH"]}) as real:
         tiny.checkpoint(box / "model")
         out, _ = real.run("submit", "--model", "model", *SMOKE[:-1], "--gpus", "0", "--json", code=3)
     assert reason in json.loads(out)["jobs"][0]["error"]
