@@ -1,6 +1,5 @@
 """Evaluates a `transformers.Trainer`'s checkpoints as they are saved."""
 
-import inspect
 import json
 import logging
 import os
@@ -8,16 +7,17 @@ import secrets
 import subprocess
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from transformers import TrainerCallback
 
 from evalq.errors import describe
+from evalq.options import checked
+from evalq.options.evaluation import SubmitOptions
 from evalq.scheduler import processes
 from evalq.scheduler.models import checkpoints, weights
 from evalq.scheduler.models.inspection import HOLDS
 from evalq.settings import rotate
-from evalq.submitting.submitter import submit
 
 _log = logging.getLogger(__name__)
 
@@ -38,9 +38,9 @@ class EvalqCallback(TrainerCallback):  # type: ignore[misc]
     Without a cluster the work runs on the CPU, or on `gpus`, which then counts all of the machine's GPUs.
     """
 
-    def __init__(self, **options: Any) -> None:
-        inspect.signature(submit).bind("a model", **options)  # a misspelt option fails now, not at the first save
-        self._options = {"gpus": "none"} | options
+    def __init__(self, **options: Unpack[SubmitOptions]) -> None:
+        # A misspelt option fails now, and not at the first save.
+        self._options = {"gpus": "none", **checked(SubmitOptions, options)}
         self._started: list[processes.Process] = []
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:

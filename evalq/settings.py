@@ -8,7 +8,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Literal, Self
+from typing import BinaryIO, Self
 
 import platformdirs
 from dotenv import dotenv_values
@@ -17,9 +17,8 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from evalq.disk import DiskFullError, is_full
 from evalq.errors import InputError
+from evalq.options.evaluation import Dtype
 from evalq.tasks.packing import digest
-
-Dtype = Literal["float32", "float16", "bfloat16"]
 
 # Their libraries read these from the environment alone.
 _CREDENTIALS: tuple[str, ...] = (

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Unpack
 
 from evalq.api.lookup import Lookup, results_ledger
-from evalq.api.selection import Filter, Selectors, grid_of, nothing_matches
+from evalq.api.selection import Filter, grid_of, nothing_matches
 from evalq.errors import InputError
-from evalq.home import Ks, Name, Names
+from evalq.options import checked
+from evalq.options.evaluation import Selectors
+from evalq.options.flags import Ks, Name, Names
 from evalq.scheduler.ledger import attempts, records
 from evalq.scheduler.ledger.attempts import JobLog
 from evalq.scheduler.ledger.database import Ledger
@@ -67,7 +69,7 @@ def find_job(ledger: Ledger, job: str, selectors: Selectors) -> str:
 
 def iter_instances(job: Name, *, wrong: bool = False, **selectors: Unpack[Selectors]) -> Iterator[Instance]:
     with results_ledger(Settings.load()) as ledger:
-        key = find_job(ledger, os.fspath(job), selectors)
+        key = find_job(ledger, os.fspath(job), checked(Selectors, selectors))
         if records.is_pruned(ledger, key):
             raise InputError(f"The prompts and outputs of job {key[:12]} were pruned. Submit it again with --rerun.")
         yield from (each for each in records.instances(ledger, key) if not wrong or each.correct is False)

@@ -9,7 +9,8 @@ from fnmatch import fnmatchcase
 
 from evalq.api.lookup import Lookup, results_ledger
 from evalq.errors import InputError
-from evalq.home import Name, Say, listed, log
+from evalq.home import Say, log
+from evalq.options.flags import Name, listed
 from evalq.scheduler.ledger import inventory
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.inventory import Forgotten

@@ -5,9 +5,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Unpack
 
 from evalq.api.lookup import Lookup, results_ledger
-from evalq.api.selection import Selectors, nothing_matches, selected
+from evalq.api.selection import nothing_matches, selected
 from evalq.errors import InputError
-from evalq.home import Name, ledger_of, listed
+from evalq.home import ledger_of
+from evalq.options import checked
+from evalq.options.evaluation import Selectors
+from evalq.options.flags import Name, listed
 from evalq.results.records.choose import choose, not_chosen, passed_over
 from evalq.results.reports.frame import scores_frame
 from evalq.results.reports.report import Report
@@ -25,6 +28,7 @@ def report(*models: Name, **selectors: Unpack[Selectors]) -> Report:
 
     Models that are named show the largest runs that they have in common. Otherwise each shows its own largest.
     """
+    selectors = checked(Selectors, selectors)
     with results_ledger(settings := Settings.load()) as ledger:
         lookup = Lookup(ledger)
         if not (named := lookup.all_of(listed(models))):

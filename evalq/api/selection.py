@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
 
 from evalq.api.lookup import Lookup, Named
 from evalq.errors import InputError
-from evalq.home import Ks, Names, ProtocolName, listed, listed_ks
+from evalq.options.evaluation import Selectors
+from evalq.options.flags import listed, listed_ks
 from evalq.results.display import listing
 from evalq.results.records.choose import Grid, choose, passed_over
 from evalq.results.records.imports import aligned, on_shared_headlines
@@ -20,32 +20,12 @@ from evalq.tasks.builtin.catalogue import Work
 from evalq.tasks.protocols import protocol_named
 from evalq.tasks.selection import select
 
-if TYPE_CHECKING:
-    pass
-
-
-class Selectors(TypedDict, total=False):
-    """Which runs to use. Where several remain, the largest that the models have in common is taken."""
-
-    suite: Names
-    task: Names
-    k: Ks
-    protocol: ProtocolName | None
-    limit: int | None
-    seed: int | None
-    chat_template: bool | None
-    dtype: str | None
-    data_hash: Names
-    """Starts of the hashes of the frozen prompts, which tell a task's versions apart."""
-
 
 @dataclass(frozen=True)
 class Filter:
     given: Selectors
 
     def __post_init__(self) -> None:
-        if unknown := self.given.keys() - Selectors.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
         protocol_named(self.given.get("protocol") or "fast")
 
     @cached_property

@@ -8,7 +8,8 @@ from pathlib import Path
 from evalq.api.lookup import Lookup, results_ledger
 from evalq.api.models import update_mlflow
 from evalq.errors import InputError
-from evalq.home import Name, Say, listed, log
+from evalq.home import Say, log
+from evalq.options.flags import Name, listed
 from evalq.results.records.scores import Run
 from evalq.scheduler.ledger import inventory, transfer
 from evalq.scheduler.models import names

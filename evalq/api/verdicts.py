@@ -2,11 +2,15 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from evalq.api.lookup import Lookup, results_ledger
-from evalq.api.selection import Selectors, grid_of, nothing_matches
-from evalq.home import Name, ledger_of, listed
+from evalq.api.selection import grid_of, nothing_matches
+from evalq.home import ledger_of
+from evalq.options import checked, part
+from evalq.options.evaluation import Selectors
+from evalq.options.flags import Name, listed
+from evalq.options.verdicts import BestOptions, CompareOptions, Significance, Tolerance
 from evalq.results.display import listing
 from evalq.results.verdicts.best import Best, choose_best
 from evalq.results.verdicts.compare import Comparison, Gate
@@ -15,13 +19,11 @@ from evalq.results.verdicts.recipes import WITH_SEEDS, WITHOUT_SEEDS, RecipeComp
 from evalq.scheduler.ledger import records
 from evalq.settings import Settings
 
-if TYPE_CHECKING:
-    pass
 
-
-def best(series: Name, *more: Name, alpha: float = 0.05, **selectors: Unpack[Selectors]) -> Best:
+def best(series: Name, *more: Name, **options: Unpack[BestOptions]) -> Best:
     """The best checkpoint of a series, or the best of any models, and those that cannot be told from it."""
-    given, gate = listed([series, *more]), Gate(alpha=alpha)
+    options = checked(BestOptions, options)
+    given, gate, selectors = listed([series, *more]), Gate(**part(Significance, options)), part(Selectors, options)
     with results_ledger(Settings.load()) as ledger:
         lookup = Lookup(ledger)
         grid, notes = grid_of(lookup, models := lookup.all_of(given), selectors)
@@ -31,14 +33,13 @@ def best(series: Name, *more: Name, alpha: float = 0.05, **selectors: Unpack[Sel
     return replace(found, notes=(*found.notes, *notes))
 
 
-def compare(
-    base: Name, new: Name, *, max_drop: float = 1.0, alpha: float = 0.05, **selectors: Unpack[Selectors]
-) -> Comparison:
+def compare(base: Name, new: Name, **options: Unpack[CompareOptions]) -> Comparison:
     """Test `new` against `base` in every cell that `base` has. A regression is a verdict, not an exception.
 
     A series stands for its last checkpoint. A pattern that matches several training runs stands for their recipe.
     """
-    gate, given = Gate(max_drop, alpha), listed([base, new])
+    options = checked(CompareOptions, options)
+    gate, selectors, given = Gate(**part(Tolerance, options)), part(Selectors, options), listed([base, new])
     with results_ledger(Settings.load()) as ledger:
         lookup, load = Lookup(ledger), partial(records.sample, ledger)
         sides = lookup.seeds(given)

@@ -11,6 +11,7 @@ from evalq.cli import console
 from evalq.cli import options as o
 from evalq.cli.console import say, show
 from evalq.errors import InputError
+from evalq.options.evaluation import Reading, Tasks
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -24,9 +25,8 @@ _EXAMPLES = 3
 def tasks(
     name: Annotated[str | None, Argument(help="A task to print a prompt of, a suite, or a word to look for.")] = None,
     k: Annotated[int, Option("--k", help="Demonstrations in that prompt.")] = 0,
-    protocol: o.ProtocolName = None,
-    seed: o.Seed = None,
-    encoding: o.Encoding = None,
+    *,
+    reading: Reading,
     tables: Annotated[bool, Option("--tables", help="List the tables of a table suite.")] = False,
     fetch: Annotated[bool, Option("--fetch", help="Download the data, of NAME or of all, for work offline.")] = False,
     json: o.Json = False,
@@ -39,16 +39,20 @@ def tasks(
         return _list_tables(name or "", json)
     if not fetch and (found := SUITES.get(name or "") or search(name or "")):
         return _list_benchmarks(found, json)
-    given = {"protocol": protocol, "seed": seed, "encoding": encoding, "limit": 1}
+    from evalq.submitting.options import selection_of
+
+    given = {**reading, "limit": 1}
     if name and not fetch:
-        return _show_prompt(o.selection(given | {"task": [name], "k": [str(k)]}), json)
+        return _show_prompt(selection_of(given | {"task": [name], "k": k}), json)
     if not name:
         in_suites = {work.benchmark.name for suite in SUITES.values() for work in suite}
-        return _fetch(o.selection(given | {"suite": list(SUITES), "task": sorted(BENCHMARKS.keys() - in_suites)}), json)
+        return _fetch(
+            selection_of(given | {"suite": list(SUITES), "task": sorted(BENCHMARKS.keys() - in_suites)}), json
+        )
     is_suite = name in SUITES or (
         name.endswith((".yaml", ".yml")) and isinstance(read_yaml(Path(name).expanduser()), list)
     )
-    return _fetch(o.selection(given | {"suite" if is_suite else "task": [name]}), json)
+    return _fetch(selection_of(given | {"suite" if is_suite else "task": [name]}), json)
 
 
 def _list_tables(suite: str, json: bool) -> None:
@@ -106,22 +110,20 @@ def contamination(
     model: Annotated[
         list[str] | None, Option(help="A model, series or pattern that was trained on it. By default every model.")
     ] = None,
-    suite: o.Suites = None,
-    task: o.Tasks = None,
-    seed: o.Seed = None,
-    encoding: o.Encoding = None,
-    protocol: o.ProtocolName = None,
+    *,
+    tasks: Tasks,
+    reading: Reading,
     json: o.Json = False,
 ) -> None:
     """Find the instances that occur in a corpus. Reports and MLflow then show the clean score too."""
-    given = dict(locals())
     from evalq.api.contamination import check
     from evalq.cli.progress import Meter
+    from evalq.submitting.options import selection_of
 
     with Meter() as meter:
         overlap, missing = check(
             corpus,
-            o.selection(given),
+            selection_of({**tasks, **reading}),
             say,
             lambda done, total: meter.update(done / (total or 1), f"{done / 1e6:,.0f} MB read"),
             model or (),

@@ -21,7 +21,7 @@ from evalq.results.display import Sheet, printable
 if TYPE_CHECKING:
     from evalq.scheduler.queue.plan import Unavailable
 
-REGRESSED, BAD_INPUT, INCOMPLETE, INTERRUPTED = 1, 2, 3, 130
+REGRESSED, BAD_INPUT, INCOMPLETE, INTERRUPTED, BROKEN_PIPE = 1, 2, 3, 130, 141
 """Exit codes."""
 
 _NOTE_LENGTH, _PIPE_WIDTH = 400, 120
@@ -128,7 +128,7 @@ def write(content: str | bytes, output: Path | None) -> None:
     if output is None:
         if isinstance(content, bytes):
             raise InputError("A figure needs a file. Add --output.")
-        sys.stdout.write(content)
+        print(content, end="", flush=True)
         return
     try:
         output.write_bytes(content if isinstance(content, bytes) else content.encode())

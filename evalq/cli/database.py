@@ -13,8 +13,10 @@ from typer import Argument, Exit, Option, confirm
 from evalq.cli import console
 from evalq.cli import options as o
 from evalq.cli.console import say, show
-from evalq.cli.formats import NAMED, DataHashes, WithChatTemplate, selectors_of
+from evalq.cli.formats import NAMED
 from evalq.errors import InputError
+from evalq.options.flags import read_ks, read_seconds, read_tags
+from evalq.options.verdicts import BestOptions
 from evalq.results.display import counted, listing
 
 if TYPE_CHECKING:
@@ -35,7 +37,7 @@ def _moment(option: str, text: str | None, *, end: bool = False) -> datetime | N
     with suppress(ValueError):
         return datetime.fromisoformat(text) + timedelta(days=end and len(text) <= len("2026-03-01"))
     with suppress(InputError, OverflowError):
-        return datetime.now() - timedelta(seconds=o.read_seconds(option, text))
+        return datetime.now() - timedelta(seconds=read_seconds(option, text))
     raise InputError(f"{option} {text} is no time. Give {_WHEN}.")
 
 
@@ -48,7 +50,7 @@ def models(
     json: o.Json = False,
 ) -> None:
     """List the models that have been submitted."""
-    tags = o.arguments({"tag": tag})["tags"]
+    tags = read_tags(tag)
     start, end = _moment("--since", since), _moment("--until", until, end=True)
     from evalq.api.models import models as listed
 
@@ -70,36 +72,26 @@ def models(
 
 def best(
     series: Annotated[list[str], Argument(help="A series or a run's folder; or any models and patterns.")],
-    alpha: Annotated[float, Option(help="The accepted chance that the truly best one is not named.")] = 0.05,
-    suite: o.Suites = None,
-    task: o.Tasks = None,
-    k: o.Ks = None,
-    limit: o.Limit = None,
-    seed: o.Seed = None,
-    protocol: o.ProtocolName = None,
-    chat_template: WithChatTemplate = None,
-    dtype: o.DtypeName = None,
-    data_hash: DataHashes = None,
+    options: BestOptions,
     json: o.Json = False,
 ) -> None:
     """Name the best checkpoint of a series, and those that cannot be told from it."""
-    selectors = selectors_of(dict(locals()))
     from evalq.api import verdicts
 
-    found = verdicts.best(*series, alpha=alpha, **selectors)
+    found = verdicts.best(*series, **options)
     return console.show_json(found.to_dict()) if json else console.show_sheet(found.sheet())
 
 
 def logs(
     job: Annotated[str, Argument(help="The start of a job's key; or a model, series or pattern, for all its jobs.")],
-    task: o.Tasks = None,
-    k: o.Ks = None,
+    task: Annotated[list[str] | None, Option(help="With a model: only these benchmarks.")] = None,
+    k: Annotated[list[str] | None, Option("--k", help="With a model: only these values of k.", metavar="K,K")] = None,
     json: o.Json = False,
 ) -> None:
     """Show a job's attempts and errors, whichever machines made them."""
     from evalq.api import instances
 
-    found = instances.logs(job, task=task or (), k=o.read_ks(k))
+    found = instances.logs(job, task=task or (), k=read_ks(k))
     if json:
         return console.show_json({"jobs": list(map(asdict, found))})
     for log in found:

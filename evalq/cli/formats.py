@@ -3,42 +3,31 @@
 import json as jsonlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
-
-from typer import Option
+from typing import Annotated, Any, Literal, TypedDict
 
 from evalq.cli import console
-from evalq.cli import options as o
 from evalq.errors import InputError
+from evalq.options.flags import Flag
 from evalq.results.display import Sheet, as_csv
 
-if TYPE_CHECKING:
-    from evalq.api.selection import Selectors
-
-Format = Annotated[
-    Literal["terminal", "html", "md", "csv", "json", "latex", "png", "pdf", "svg"] | None,
-    Option(help="terminal by default. png, pdf and svg draw a report as a figure."),
-]
-WithChatTemplate = Annotated[
-    bool | None, Option("--chat-template/--no-chat-template", help="Only results with a chat template, or without.")
-]
-DataHashes = Annotated[
-    list[str] | None, Option(help="Only this version of a task, as a report names it.", metavar="HASH")
-]
+_Format = Literal["terminal", "html", "md", "csv", "json", "latex", "png", "pdf", "svg"]
 _FIGURES = ("png", "pdf", "svg")
 _ENDINGS = {".html": "html", ".md": "md", ".csv": "csv", ".json": "json", ".tex": "latex"}
 _ENDINGS |= {f".{name}": name for name in _FIGURES}
 NAMED = "a name, folder or fingerprint, a series, or a pattern such as 'run7/*'"
 
 
-def selectors_of(given: o.Given) -> "Selectors":
-    settings: Selectors = {"chat_template": given["chat_template"], "dtype": given["dtype"]}
-    return o.selectors(given) | settings | {"data_hash": given["data_hash"] or ()}
+class Output(TypedDict, total=False):
+    """Where a report or a comparison goes, and in which format."""
+
+    format: Annotated[_Format, Flag("terminal by default. png, pdf and svg draw a report as a figure.")]
+    output: Annotated[Path, Flag("Write to this file; its ending can give the format.", name="--output -o")]
+    json: Annotated[bool, Flag("Put only JSON on standard output.", name="--json")]
 
 
-def chosen_format(given: o.Given, *, figures: bool = False) -> str | None:
-    output: Path | None = given["output"]
-    chosen = "json" if given["json"] else given["format"] or (_ENDINGS.get(output.suffix) if output else "terminal")
+def chosen_format(to: Output, *, figures: bool = False) -> str | None:
+    output = to.get("output")
+    chosen = "json" if to.get("json") else to.get("format") or (_ENDINGS.get(output.suffix) if output else "terminal")
     if output and chosen in (None, "terminal"):
         raise InputError(f"The format of {output} is not known. Add --format, or end it in {', '.join(_ENDINGS)}.")
     if chosen in _FIGURES and not figures:
@@ -46,8 +35,8 @@ def chosen_format(given: o.Given, *, figures: bool = False) -> str | None:
     return chosen
 
 
-def emit(given: o.Given, sheet: Callable[[], Sheet], others: Mapping[str, Callable[..., Any]]) -> None:
-    chosen, output = chosen_format(given, figures="figure" in others), given["output"]
+def emit(to: Output, sheet: Callable[[], Sheet], others: Mapping[str, Callable[..., Any]]) -> None:
+    chosen, output = chosen_format(to, figures="figure" in others), to.get("output")
     if chosen == "terminal":
         return console.show_sheet(sheet())
     if chosen in _FIGURES:

@@ -13,6 +13,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 from evalq.cli import benchmarks, compare, console, database, gate, report, services, show, status, submit, watch
+from evalq.cli.options import with_flags
 from evalq.disk import is_full
 from evalq.errors import EvalqError, InputError
 
@@ -29,7 +30,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
 }
 for panel, commands in _PANELS.items():
     for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(with_flags(command))
 
 
 def _version(asked: bool) -> None:
@@ -65,6 +66,10 @@ def main() -> None:
         for argument in sys.argv[1:]:
             argument.encode()
         app(prog_name="evalq")
+    except SystemExit as ending:  # Typer and Rich end with 1, the code of a regression, when a pipe closes
+        if isinstance(ending.__context__, BrokenPipeError):
+            sys.exit(console.BROKEN_PIPE)
+        raise
     except Exception as raised:  # exit code 1 means a regression, so a fault must not end with it
         error = _explained(raised)
         console.say(f"error: {error}" if isinstance(error, EvalqError) else "".join(traceback.format_exception(error)))

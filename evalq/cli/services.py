@@ -12,13 +12,15 @@ from evalq.cli import console
 from evalq.cli import options as o
 from evalq.cli.console import say, show
 from evalq.errors import ServiceError
+from evalq.options.evaluation import Devices
+from evalq.options.flags import read_seconds
 from evalq.results.display import counted
 
 _IDLE_SECONDS = 10
 
 
 def worker(
-    gpus: o.Gpus = None,
+    devices: Devices,
     gpus_per_model: Annotated[int, Option(min=1, help="Spread each model over this many GPUs.")] = 1,
     queue: Annotated[
         list[str] | None, Option(help="The queues to serve; `default` by default.", metavar="NAME")
@@ -36,6 +38,7 @@ def worker(
     log_to_stderr()
     queues = [name for names in queue or ["default"] for name in names.split(",")]
     idle_seconds = _IDLE_SECONDS if exit_when_idle else None
+    gpus = devices.get("gpus")
     work(gpus, gpus_per_model, queues, idle_seconds, say, remote_code=allow_remote_code, code=allow_code_execution)
 
 
@@ -89,7 +92,7 @@ def prune(
     """Free old prompts, outputs, stored responses and unused caches. Scores and comparisons stay."""
     from evalq.operations import services
 
-    jobs, freed, swept = services.prune(o.read_seconds("--older-than", older_than), dry_run=dry_run, say=say)
+    jobs, freed, swept = services.prune(read_seconds("--older-than", older_than), dry_run=dry_run, say=say)
     if json:
         console.show_json({"jobs": jobs, "bytes": freed, "file_bytes": swept, "dry_run": dry_run})
     else:

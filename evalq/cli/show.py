@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from evalq.cli import console
-from evalq.cli import options as o
-from evalq.cli.formats import DataHashes, WithChatTemplate, selectors_of
+from evalq.options.evaluation import Selectors
 
 if TYPE_CHECKING:
     from evalq.tasks.records import Instance
@@ -34,22 +33,17 @@ def _written(instance: "Instance") -> Iterator[str]:
 def show(
     job: Annotated[str, Argument(help="The start of a job's key, or a model.")],
     benchmark: Annotated[str | None, Argument(help="With a model: the same as --task.")] = None,
-    task: o.Tasks = None,
-    k: o.Ks = None,
-    limit: o.Limit = None,
-    seed: o.Seed = None,
-    protocol: o.ProtocolName = None,
-    chat_template: WithChatTemplate = None,
-    dtype: o.DtypeName = None,
-    data_hash: DataHashes = None,
+    *,
+    selectors: Selectors,
     wrong: Annotated[bool, Option("--wrong", help="Only the instances that the model got wrong.")] = False,
     json: Annotated[bool, Option("--json", help="One JSON object a line.")] = False,
 ) -> None:
     """Print a job's instances: prompt, gold answer, thought, output and score."""
-    given = dict(locals()) | ({"task": [benchmark]} if benchmark else {})
+    if benchmark:
+        selectors["task"] = [benchmark]
     from evalq.api.instances import iter_instances
 
-    for each in iter_instances(job, wrong=wrong, **selectors_of(given)):
+    for each in iter_instances(job, wrong=wrong, **selectors):
         if json:
             console.show_json(asdict(each))
             continue

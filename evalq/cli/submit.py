@@ -12,6 +12,7 @@ from evalq.cli import options as o
 from evalq.cli.console import messages_of_the_api, say, show
 from evalq.cli.status import conclude, wait_for
 from evalq.errors import InputError
+from evalq.options.evaluation import SubmitOptions
 from evalq.results.display import counted
 
 if TYPE_CHECKING:
@@ -34,45 +35,14 @@ def submit(
             metavar="SOURCE",
         ),
     ],
+    options: SubmitOptions,
     expanded: Annotated[list[str] | None, Argument(hidden=True, metavar="FOLDER")] = None,
-    suite: o.Suites = None,
-    task: o.Tasks = None,
-    k: o.Ks = None,
-    limit: o.Limit = None,
-    seed: o.Seed = None,
-    protocol: o.ProtocolName = None,
-    max_length: o.MaxLength = None,
-    terminator: o.Terminator = None,
-    rank_labels: o.RankLabels = False,
-    encoding: o.Encoding = None,
-    chat_template: o.ChatTemplate = False,
-    system: o.System = None,
-    thinking: o.Thinking = None,
-    max_tokens: o.MaxTokens = None,
-    temperature: o.Temperature = None,
-    top_p: o.TopP = None,
-    samples: o.Samples = None,
-    backend: o.BackendName = None,
-    base_url: o.BaseUrl = None,
-    dtype: o.DtypeName = None,
-    tokenizer: o.TokenizerName = None,
-    trust_remote_code: o.Trust = False,
-    name: Annotated[list[str] | None, Option(help="A name for each --model.", rich_help_panel="The model")] = None,
-    series: o.Series = None,
-    step: Annotated[int | None, Option(help="Its training step.", rich_help_panel="The model")] = None,
-    tag: o.Tags = None,
-    gpus: o.Gpus = None,
-    queue: o.QueueName = "default",
-    priority: o.Priority = 0,
-    allow_code_execution: o.AllowCode = False,
-    rerun: Annotated[bool, Option("--rerun", help="Compute finished jobs again.")] = False,
     detach: Annotated[bool, Option("--detach", help="Return at once, and leave the workers working.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the jobs and their tokens, and queue nothing.")] = False,
     json: o.Json = False,
 ) -> None:
     """Evaluate models, wait, and print their scores. The same command resumes, and finished work costs nothing."""
-    given = o.arguments({name: value for name, value in locals().items() if name not in ("detach", "dry_run", "json")})
-    given["model"] = [*model, *_folders(given.pop("expanded", ()))]
+    models = [*model, *_folders(expanded or ())]
     from evalq.settings import Settings
     from evalq.submitting import submitter
 
@@ -80,8 +50,8 @@ def submit(
         if dry_run:
             from evalq.submitting.dry_run import dry_run as plan_only
 
-            return _show_plan(*plan_only(**given), json)
-        submission, settings = submitter.submit(**given), Settings.load()
+            return _show_plan(*plan_only(models, **options), json)
+        submission, settings = submitter.submit(models, **options), Settings.load()
     try:
         status = submission.status()
         reused = sum(job.reused for job in status.jobs)

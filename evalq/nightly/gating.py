@@ -4,17 +4,19 @@ A look is an ordinary job at a limit, and a larger limit computes only the new i
 stored: started again, a comparison takes the same looks, finds them done, and reaches the same verdict.
 """
 
-import inspect
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self, get_args
+from typing import Self, Unpack, get_args
 
 from evalq.api.lookup import baseline_results
 from evalq.errors import DivergedError, InputError
-from evalq.home import Name, Say, ledger_of, listed, log, sources_of
+from evalq.home import Say, ledger_of, log, sources_of
+from evalq.options import checked, part
+from evalq.options.evaluation import Evaluation
+from evalq.options.flags import Name, listed
+from evalq.options.verdicts import GateOptions, Tolerance
 from evalq.results.records.scores import Run
 from evalq.results.statistics.jackknife import Difference
 from evalq.results.verdicts import sequential
@@ -26,10 +28,10 @@ from evalq.scheduler.models.refs import Capability, Naming, ResolvedModel
 from evalq.scheduler.queue import plan
 from evalq.scheduler.queue.plan import FrozenTask, Unavailable
 from evalq.submitting.local_services import LocalServices
-from evalq.submitting.submitter import Submitter, submit
+from evalq.submitting.submitter import Submitter
+from evalq.submitting.waiting import OnProgress, polls
 from evalq.tasks.builtin.catalogue import SUITES, Work
 
-POLL_SECONDS = 0.5
 DEFAULT_DETECT = 2.5
 _SMALLEST_LIMIT = 32  # two blocks of a table's rows
 _EARLY = "an early look of a sequential comparison, which may have stopped here because of this score"
@@ -53,7 +55,7 @@ class SequentialSubmitter(Submitter):
     looks: dict[CellName, list[FrozenTask]]
 
     @classmethod
-    def within(cls, budget: int | None, options: Mapping[str, Any], say: Say = log) -> Self:
+    def within(cls, budget: int | None, options: Evaluation, say: Say = log) -> Self:
         submitter = cls.of(options, say)
         submitter.budget, submitter.selection = budget, _WithoutSuiteLimits(**vars(submitter.selection))
         submitter.work = submitter.selection.work()
@@ -102,17 +104,13 @@ def _early_limits(whole: FrozenTask, first: int) -> list[int]:
     return [limit for limit in limits if sum(min(limit, part) for part in parts) >= first]
 
 
-def wait_for(
-    ledger: Ledger, services: LocalServices, on_progress: Callable[[Sequence[Entry]], None], awaited: Sequence[str]
-) -> list[Entry]:
-    while True:
-        with services.through_outages():
-            entries = [entry for each in awaited for entry in progress.entries_of(ledger, each, scores=False)]
-            on_progress(entries)
-            if all(entry.state.ended for entry in entries):
-                return entries
-            services.keep_running(entries)
-        time.sleep(POLL_SECONDS)
+def wait_for(ledger: Ledger, services: LocalServices, on_progress: OnProgress, awaited: Sequence[str]) -> list[Entry]:
+    def read() -> list[Entry]:
+        return [entry for each in awaited for entry in progress.entries_of(ledger, each, scores=False)]
+
+    for entries in polls(services, read):
+        on_progress(entries)
+    return entries
 
 
 def answerable(submitter: Submitter, ledger: Ledger, model: ResolvedModel, task: FrozenTask) -> bool:
@@ -220,19 +218,12 @@ def missing_cells(unavailable: Sequence[Unavailable], *notes: str) -> list[Cell]
 
 
 def gate(
-    base: Name,
-    new: Name,
-    *,
-    detect: float = DEFAULT_DETECT,
-    budget: int | None = None,
-    max_drop: float = 1.0,
-    alpha: float = 0.05,
-    on_progress: Callable[[Sequence[Entry]], None] = lambda entries: None,
-    **options: Any,
+    base: Name, new: Name, *, on_progress: OnProgress = lambda entries: None, **options: Unpack[GateOptions]
 ) -> Comparison:
-    """Evaluate both models until every cell is decided. `options` are those of `submit`, such as `suite`."""
-    inspect.signature(submit).bind(base, **options)
-    rule, submitter = Gate(max_drop, alpha, detect), SequentialSubmitter.within(budget, options)
+    """Evaluate both models until every cell is decided. The keyword arguments are the options of `evalq gate`."""
+    options = checked(GateOptions, options)
+    rule = Gate(**part(Tolerance, options), detect=options.get("detect", DEFAULT_DETECT))
+    submitter = SequentialSubmitter.within(options.get("budget"), options)
     settings, leaderboards = submitter.settings, set[str]()
     with ledger_of(settings) as ledger, LocalServices(settings, ledger, submitter.devices) as services:
         names = listed([base, new])

@@ -8,24 +8,32 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from evalq.errors import InputError, ServiceError, UnavailableError
 from evalq.home import Say
 from evalq.nightly import gating
 from evalq.nightly.alerts import Alerts
 from evalq.nightly.baselines import Judge, unusable
+from evalq.options import part
+from evalq.options.flags import read_seconds
+from evalq.options.verdicts import Sequential, WatchOptions
 from evalq.results.verdicts.compare import Comparison, Gate
+from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
 from evalq.scheduler import upkeep
 from evalq.scheduler.ledger import progress, series, submissions
 from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.ledger.progress import Entry
 from evalq.scheduler.ledger.series import Seen
 from evalq.scheduler.models.checkpoints import SETTLE_SECONDS, Checkpoint, Holder, inside
 from evalq.scheduler.models.inspection import HOLDS, step_of
 from evalq.scheduler.models.refs import DEFAULT_BACKEND, Naming, ResolvedModel
 from evalq.scheduler.models.uploads import Uploads
 from evalq.scheduler.queue.run_ids import RunIds
+from evalq.settings import Settings
 from evalq.submitting.local_services import LocalServices
 from evalq.submitting.submitter import Submitter
+from evalq.submitting.waiting import polls
 from evalq.tasks.packing import digest, set_fields
 
 _HOLD_SECONDS = 1.0
@@ -45,6 +53,23 @@ class Policy:
     notify: Sequence[str] = ()
     expect_every: float | None = None
     """Seconds without a new checkpoint, after which the run counts as silent."""
+
+    @classmethod
+    def of(cls, options: WatchOptions, settings: Settings) -> Self:
+        adaptive, expect_every = options.get("adaptive"), options.get("expect_every")
+        if not adaptive and part(Sequential, options):
+            raise InputError("--detect and --budget go with --adaptive. Add it, or leave them out.")
+        gate = Gate(options.get("max_drop", 1.0), options.get("alpha", NIGHTLY_ALPHA if adaptive else 0.005))
+        return cls(
+            replace(gate, detect=options.get("detect", gating.DEFAULT_DETECT)) if adaptive else gate,
+            options.get("baseline"),
+            options.get("latest", False),
+            options.get("stage"),
+            read_seconds("--patience", options.get("patience", "10m")),
+            options.get("webhook") or settings.webhook,
+            options.get("notify") or (settings.notify or "").split(),
+            None if expect_every is None else read_seconds("--expect-every", expect_every),
+        )
 
 
 def _resolved(folder: Path | str) -> str:
@@ -121,28 +146,35 @@ class Watch:
         with LocalServices(settings, ledger, self._submitter.devices, self._say) as services:
             admitted, judged = time.monotonic(), False
             wait = partial(gating.wait_for, ledger, services, lambda entries: None)
-            while pending := [seen for seen in series.seen_by(ledger, self._id) if seen.judged is None]:
-                entries = progress.entries_of(ledger, str(pending[0].submission), scores=False)
-                awaited = [
-                    entry for entry in (*self._judge.baseline_entries(entries), *entries) if not entry.state.ended
-                ]
-                if awaited:
-                    services.keep_running(awaited)
-                    time.sleep(gating.POLL_SECONDS)
-                elif comparison := self._judge.judge(pending[0], entries, self._alerts.channels, wait):
+            while self._oldest_unjudged():
+                for _ in polls(services, self._awaited):
+                    if every is not None and time.monotonic() - admitted > every:
+                        yield from self._admit()
+                        admitted = time.monotonic()
+                if self._awaited() or not (oldest := self._oldest_unjudged()):
+                    continue  # an earlier checkpoint has just come in, or another watcher has judged this one
+                entries = progress.entries_of(ledger, str(oldest.submission), scores=False)
+                if comparison := self._judge.judge(oldest, entries, self._alerts.channels, wait):
                     judged = True
                     self._release()
                     yield comparison
                     if error := services.publish({entry.leaderboard for entry in entries}):
                         self._say(f"MLflow lags behind ({error}); a later pass catches up")
                     self._deliver()
-                if every is not None and time.monotonic() - admitted > every:
-                    yield from self._admit()
-                    admitted = time.monotonic()
             services.publish(None if settings.embedded else ())
             if judged:
                 services.see_workers_out()
         self._deliver()
+
+    def _oldest_unjudged(self) -> Seen | None:
+        return next((seen for seen in series.seen_by(self._ledger, self._id) if seen.judged is None), None)
+
+    def _awaited(self) -> list[Entry]:
+        """The unfinished jobs that the next verdict needs."""
+        oldest = self._oldest_unjudged()
+        entries = progress.entries_of(self._ledger, str(oldest.submission), scores=False) if oldest else []
+        needed = (*self._judge.baseline_entries(entries), *entries) if oldest else ()
+        return [entry for entry in needed if not entry.state.ended]
 
     def _deliver(self) -> None:
         for error in self._alerts.deliver(self._ledger):

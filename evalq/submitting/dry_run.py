@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
-from evalq.home import Names, ledger_of, listed
+from evalq.home import ledger_of
+from evalq.options import checked
+from evalq.options.evaluation import SubmitOptions
+from evalq.options.flags import Names, listed
 from evalq.scheduler.queue.plan import Unavailable
 from evalq.submitting.submitter import Submitter
 from evalq.tasks.evaluation import ask
@@ -44,13 +47,12 @@ class _OutputLimits:
         return self._counter.answer(requests, window=window, keep_start=keep_start)
 
 
-def dry_run(
-    model: Names, *, name: Names = (), step: int | None = None, **options: Any
-) -> tuple[list[Planned], list[Unavailable]]:
+def dry_run(model: Names, **options: Unpack[SubmitOptions]) -> tuple[list[Planned], list[Unavailable]]:
     """Takes the arguments of `submit`."""
+    options = checked(SubmitOptions, options)
     submitter, planned = Submitter.of(options), []
     with ledger_of(submitter.settings) as ledger:
-        models = submitter.named(listed(model), listed(name), step, ledger)
+        models = submitter.named(listed(model), listed(options.get("name", ())), options.get("step"), ledger)
         order = submitter.order(ledger, models)
     by_name = {each.naming.name: each for each in models}
 

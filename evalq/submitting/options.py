@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from evalq.errors import InputError
-from evalq.home import listed, listed_ks
+from evalq.options import fields_of
+from evalq.options.evaluation import Dtype
+from evalq.options.flags import listed, listed_ks
 from evalq.scheduler.models.refs import DEFAULT_BACKEND
 from evalq.scheduler.queue import plan
 from evalq.scheduler.queue.jobs import DEFAULT_QUEUE
-from evalq.settings import Dtype
 from evalq.tasks.conditions import Conditions
 from evalq.workers.backends import CHECKPOINT_BACKENDS
 
@@ -58,6 +59,6 @@ class Handling:
 
 
 def selection_of(options: Mapping[str, Any]) -> plan.Selection:
-    conditions = {name: options[name] for name in Conditions.__annotations__ if options.get(name) is not None}
-    suites, tasks = (listed(options.get(name) or ()) for name in ("suite", "task"))
-    return plan.Selection(suites, tasks, listed_ks(options.get("k")), Conditions(**conditions), options.get("encoding"))
+    suites, tasks = (listed(options.get(name, ())) for name in ("suite", "task"))
+    conditions = fields_of(Conditions, options)
+    return plan.Selection(suites, tasks, listed_ks(options.get("k")), conditions, options.get("encoding"))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from evalq.errors import InputError
@@ -86,8 +87,6 @@ class Status:
 
     def to_dict(self) -> dict[str, Any]:
         lists = {name: [asdict(each) for each in getattr(self, name)] for name in ("jobs", "unavailable")}
-        for job in (job for job in lists["jobs"] if job["cost"]["path"] != "server"):
-            del job["cost"]["output_tokens"]  # only servers count them apart
         return {"submission": self.submission, **lists, "links": self.links, "unpublished": self.unpublished}
 
 
@@ -177,25 +176,23 @@ class Submission:
     ) -> Status:
         """Until every job has ended and MLflow has it. An interrupt or a `TimeoutError` leaves the work running."""
         from evalq.submitting.local_services import LocalServices
+        from evalq.submitting.waiting import polls
 
         settings, started = self._settings, time.monotonic()
         devices = choose(settings).devices if self._devices is None and settings.embedded else self._devices or ()
         with ledger_of(settings) as ledger, LocalServices(settings, ledger, devices) as services:
-            entries: list[Entry] = []
+            for entries in polls(services, partial(progress.entries_of, ledger, self.id, scores=False)):
+                if on_progress:
+                    on_progress(entries)
+                is_late = timeout is not None and time.monotonic() - started > timeout
+                if is_late and not (entries and all(entry.state.ended for entry in entries)):
+                    raise TimeoutError(f"Submission {self.id} has not ended after {timeout:g} seconds.")
             while True:
                 with services.through_outages():
-                    entries = progress.entries_of(ledger, self.id, scores=False)
-                    if on_progress:
-                        on_progress(entries)
-                    if all(entry.state.ended for entry in entries):
-                        unpublished = services.publish({entry.leaderboard for entry in entries})
-                        services.see_workers_out()
-                        return self._status(ledger, unpublished)
-                    services.keep_running(entries)
-                if timeout is not None and time.monotonic() - started > timeout:
-                    raise TimeoutError(f"Submission {self.id} has not ended after {timeout:g} seconds.")
-                # Polling takes a CPU from the model, so a long wait polls less often.
-                time.sleep(min(0.2 + (time.monotonic() - started) / 100, 1) + len(entries) / 500)
+                    unpublished = services.publish({entry.leaderboard for entry in entries})
+                    services.see_workers_out()
+                    return self._status(ledger, unpublished)
+                time.sleep(1)
 
     def cancel(self) -> tuple[int, int]:
         """Gives the number of jobs that stop, and of those that go on for another submission. Finished shards stay."""

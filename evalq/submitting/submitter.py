@@ -1,28 +1,29 @@
 """Submitting: check everything, freeze the data, write the ledger, wake the workers."""
 
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, Unpack
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_fixed
 
 from evalq.errors import InputError, ServiceError
-from evalq.home import Ks, Name, Names, ProtocolName, Say, ledger_of, listed, log, sources_of
+from evalq.home import Say, ledger_of, log, sources_of
+from evalq.options import checked, fields_of
+from evalq.options.evaluation import Evaluation, SubmitOptions
+from evalq.options.flags import Names, listed
 from evalq.results.display import MAX_VALUE, printable
 from evalq.scheduler import flaws
 from evalq.scheduler.ledger import responses, submissions
 from evalq.scheduler.ledger.database import Ledger
-from evalq.scheduler.models.refs import DEFAULT_BACKEND, ResolvedModel
+from evalq.scheduler.models.refs import ResolvedModel
 from evalq.scheduler.queue import broker, plan
 from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, Job
-from evalq.settings import Dtype, Settings
+from evalq.settings import Settings
 from evalq.submitting.local_services import replace_background_workers, start_workers
 from evalq.submitting.options import Handling, selection_of
 from evalq.submitting.resolving import ModelResolver
 from evalq.submitting.submission import Submission
-from evalq.tasks.protocols import DEFAULT_SEED
 from evalq.tasks.scorers.execution import sandbox_problem
 from evalq.workers.backends import CHECKPOINT_BACKENDS
 from evalq.workers.gpus import devices
@@ -55,12 +56,8 @@ class Submitter:
             say("--queue has no effect without EVALQ_BROKER_URL: this home's workers take every job")
 
     @classmethod
-    def of(cls, options: Mapping[str, Any], say: Say = log) -> Self:
-        """From the keyword arguments of `submit`."""
-        given = {name: value for name, value in options.items() if value is not None}
-        given |= {"tokenizer": os.fspath(given["tokenizer"])} if "tokenizer" in given else {}
-        handling = Handling(**{name: given[name] for name in Handling.__annotations__ if name in given})
-        return cls(Settings.load(), selection_of(given), handling, say)
+    def of(cls, options: Evaluation, say: Say = log) -> Self:
+        return cls(Settings.load(), selection_of(options), fields_of(Handling, options), say)
 
     @cached_property
     def frozen(self) -> tuple[list[plan.FrozenTask], list[plan.Unavailable]]:
@@ -132,45 +129,12 @@ class Submitter:
         return Submission(submission, self.settings, self.devices)
 
 
-def submit(
-    model: Names,
-    *,
-    suite: Names = (),
-    task: Names = (),
-    k: Ks = None,
-    limit: int | None = None,
-    seed: int = DEFAULT_SEED,
-    protocol: ProtocolName = "fast",
-    max_length: int | None = None,
-    terminator: str | None = None,
-    rank_labels: bool = False,
-    encoding: str | None = None,
-    chat_template: bool = False,
-    system: str | None = None,
-    thinking: bool | None = None,
-    max_tokens: int | None = None,
-    temperature: float | None = None,
-    top_p: float | None = None,
-    samples: int | None = None,
-    dtype: Dtype | None = None,
-    tokenizer: Name | None = None,
-    trust_remote_code: bool = False,
-    gpus: str | None = None,
-    name: Names = (),
-    series: str | None = None,
-    step: int | None = None,
-    tags: Mapping[str, str] | None = None,
-    queue: str = DEFAULT_QUEUE,
-    priority: int = 0,
-    rerun: bool = False,
-    allow_code_execution: bool = False,
-    backend: str = DEFAULT_BACKEND,
-    base_url: str | None = None,
-) -> Submission:
-    """Queue the jobs and return at once. The arguments are the options of `evalq submit`.
+def submit(model: Names, **options: Unpack[SubmitOptions]) -> Submission:
+    """Queue the jobs and return at once. The keyword arguments are the options of `evalq submit`.
 
     Finished work is reused. Bad input raises `EvalqError`, and then nothing is queued.
     """
-    submitter = Submitter.of(locals())
+    options = checked(SubmitOptions, options)
+    submitter, names = Submitter.of(options), listed(options.get("name", ()))
     with ledger_of(submitter.settings) as ledger:
-        return submitter.submit(ledger, submitter.named(listed(model), listed(name), step, ledger))
+        return submitter.submit(ledger, submitter.named(listed(model), names, options.get("step"), ledger))

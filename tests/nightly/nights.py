@@ -40,7 +40,7 @@ def working():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(LocalServices, "keep_running", lambda *_: inprocess.work_off())
         patch.setattr(LocalServices, "publish", lambda *_: None)
-        patch.setattr("evalq.nightly.gating.POLL_SECONDS", 0)
+        patch.setattr("evalq.submitting.waiting.POLL_SECONDS", 0)
         yield
 
 
