@@ -125,7 +125,7 @@ def test_status_json_has_the_promised_fields(models, run):
     )
     assert (job["n"], job["partial"], job["metrics"]["accuracy"]) == (1024, True, pytest.approx(0.5, abs=0.05))
     assert job["cost"].pop("seconds") > 0
-    assert job["cost"] == {"prompt_tokens": 1024, "computed_tokens": 1024, "path": "costless"}
+    assert job["cost"] == {"prompt_tokens": 1024, "computed_tokens": 1024, "output_tokens": 0, "path": "costless"}
 
 
 def test_other_settings_are_other_jobs(run, user):
