@@ -1,19 +1,33 @@
-"""Which runs somebody has deleted in MLflow.
-
-Every command that reads results asks this, and MLflow's client takes seconds to import. So a SQLite store is read
-directly, and a server through its REST API.
-"""
+"""Finds the runs that somebody has deleted in MLflow."""
 
 import os
 import sqlite3
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from evalq.results.tracking.client import connect, search
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 REMOVED = "removed"
 """The kind of a run that evalq itself has deleted."""
-_PATIENCE_SECONDS = 2
-_PAGE = 1000
+
+
+def deleted_in(client: "MlflowClient", experiment: str) -> set[str]:
+    """Returns the ids of an experiment's deleted runs. None count if the whole experiment was deleted."""
+    from mlflow.entities import ViewType
+
+    found = client.get_experiment_by_name(experiment)
+    if found is None or found.lifecycle_stage != "active":
+        return set()
+    query = f"tags.`evalq.kind` != '{REMOVED}'"
+    return {run.info.run_id for run in search(client, found.experiment_id, query, run_view_type=ViewType.DELETED_ONLY)}
+
+
+_PATIENCE_SECONDS, _PAGE = 2, 1000
 
 
 def deleted_runs(uri: str, experiment: str) -> set[str]:
@@ -55,3 +69,10 @@ def _on_server(uri: str, experiment: str) -> set[str]:
             break
         query["page_token"] = page["next_page_token"]
     return run_ids
+
+
+if __name__ == "__main__":
+    sys.modules["pandas"] = None  # type: ignore[assignment]  # MLflow does without it, and starts sooner
+    mlflow = connect(os.environ["MLFLOW_TRACKING_URI"])
+    print(*(run_id for name in sys.argv[1:] for run_id in deleted_in(mlflow, name)), flush=True)
+    os._exit(0)

@@ -53,8 +53,6 @@ class RunContent:
     """What the artifacts depend on besides the fields above."""
     results: Sequence[Result] = ()
     """The run lasts as long as they took."""
-    former_params: dict[str, str] = field(default_factory=dict)
-    """As version 0.1.0 wrote them. A run that has them is still this run."""
 
     @property
     def revision(self) -> str:
@@ -144,7 +142,6 @@ def job_run(result: Result, instances: Callable[[], Iterator[Instance]]) -> RunC
         points,
         partial(_write_job, result, instances),
         results=[result],
-        former_params={"finished": f"{result.finished:.3f}"},
     )
 
 

@@ -18,16 +18,24 @@ def is_missing(path: Path) -> bool:
     return not (path.exists() and path.stat().st_size)
 
 
+def signature(path: Path) -> str:
+    """Returns a text that changes whenever the store is written to."""
+    files = [each.stat() for each in (path, Path(f"{path}-wal")) if each.exists()]
+    return repr([(each.st_ino, each.st_size, each.st_mtime_ns) for each in files])
+
+
 def store_fault(uri: str, error: Exception) -> str | None:
-    """The damaged file or the full disk behind an error, of which MLflow would quote the SQL."""
+    """Names the damaged file or the full disk behind an error, of which MLflow would quote the SQL."""
     if (path := store_file(uri)) and any(sign in str(error) for sign in _SIGNS_OF_DAMAGE):
         return f"{path} is damaged. Move it away, and `evalq ui` or the next submit rebuilds it from the ledger"
     return full_disk(path.parent) if path else None
 
 
 def check_store(uri: str) -> None:
-    """Fail at once on a file that does not open. MLflow would try it for minutes."""
-    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(str(store_file(uri)))) as db:
+    """Fails at once on a file that does not open. MLflow would try it for minutes."""
+    if not (path := store_file(uri)):
+        return
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(path)) as db:
         try:
             db.execute("SELECT count(*) FROM sqlite_master")
         except sqlite3.DatabaseError as error:

@@ -5,11 +5,10 @@ MLflow has no unique key for a run, so a tag serves as one. The tag that names a
 
 import json
 import logging
-import os
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from itertools import count
 from pathlib import Path
@@ -18,19 +17,12 @@ from typing import Any
 from evalq.errors import ServiceError
 from evalq.locks import locked
 from evalq.results.display import colour
-from evalq.results.tracking.deletions import REMOVED
+from evalq.results.tracking.client import QUIET_AND_QUICK, configure, connect  # noqa: F401
+from evalq.results.tracking.deletions import REMOVED, deleted_in
 from evalq.results.tracking.runs import RunContent
 from evalq.results.tracking.sqlite_file import check_store, is_missing, store_file
 
 _COLOUR = "mlflow.runColor"
-QUIET_AND_QUICK = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # with its retries, one call to a server that is down takes 4 minutes
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
-    "AWS_MAX_ATTEMPTS": "2",
-}
 
 
 def create_store(uri: str, artifacts: Path) -> None:
@@ -56,14 +48,9 @@ class Tracker:
 
     def __init__(self, uri: str, artifacts: Path) -> None:
         """`artifacts` is where they go when no server takes them."""
-        for name, value in QUIET_AND_QUICK.items():
-            os.environ.setdefault(name, value)
-        if os.environ.get("DATABRICKS_TOKEN"):  # Databricks' SDK waits five minutes for a workspace that is down
-            os.environ.setdefault("MLFLOW_ENABLE_DB_SDK", "false")
-        from mlflow import MlflowClient
-
+        configure()
         create_store(uri, artifacts)
-        self._uri, self._client = uri, MlflowClient(uri)
+        self._uri, self._client = uri, connect(uri)
         self._artifacts = None if uri.startswith(("http", "databricks")) else artifacts
 
     def experiment(self, name: str) -> str:
@@ -99,7 +86,7 @@ class Tracker:
         run = run or next((run for run in found if self._can_grow_into(run, content)), None)
         for other in found:
             if other is not run:
-                client.delete_run(other.info.run_id)
+                self._delete(other)
         if run is None:
             if not allowed():
                 raise ServiceError("Another publisher has taken over.")
@@ -127,16 +114,12 @@ class Tracker:
         return next(each for each in map(colour, count()) if each not in used)
 
     def _can_grow_into(self, run: Any, content: RunContent) -> bool:
-        """A param cannot change, and a point cannot be taken back. A single value is overruled by a later one."""
-        if not run.data.params.items() <= {*content.params.items(), *content.former_params.items()}:
-            return False
+        """Whether the run has no point that would have to be taken back. A later value overrules a single one."""
         points: dict[str, set[tuple[int, float]]] = {}
         for point in content.points:
             points.setdefault(point.key, set()).add((point.step, point.value))
         for key in run.data.metrics:
             if key not in points:
-                if key.endswith("/fit_at_every_k"):  # version 0.1.0 logged it for subjects too
-                    continue
                 return False
             if not key.endswith(("_clean", "dirty")):
                 history = self._client.get_metric_history(run.info.run_id, key)
@@ -171,8 +154,15 @@ class Tracker:
         for run in self._client.search_runs([experiment], f"tags.`evalq.id` = '{subject}'", ViewType.ALL):
             self._delete_artifacts(run)
             if run.info.lifecycle_stage == "active":
-                self._client.set_tag(run.info.run_id, "evalq.kind", REMOVED)
-                self._client.delete_run(run.info.run_id)
+                self._delete(run)
+
+    def _delete(self, run: Any) -> None:
+        """Marks the run first, so that it is not taken for one that a user has deleted."""
+        self._client.set_tag(run.info.run_id, "evalq.kind", REMOVED)
+        self._client.delete_run(run.info.run_id)
+
+    def deleted_runs(self, experiments: Collection[str]) -> set[str]:
+        return {run_id for name in experiments for run_id in deleted_in(self._client, name)}
 
     def try_writing(self, experiment: str) -> None:
         """Write a run with an artifact, and delete it."""

@@ -113,7 +113,7 @@ def views(
     shown: list[tuple[str, int | None, str]] = [(each.suite, None, each.metric) for each in suites if not each.lacks]
     shown += [(*cell, cells[cell].metric) for cell in dict.fromkeys([first, *ordered])]
     scores = [f"metrics.`{column_key(*each)}`" for each in shown]
-    columns = ["tags.`verdict`", *scores, "params.`step`"] if over_training else scores
+    columns = ["tags.`evalq.verdict`", *scores, "params.`step`"] if over_training else scores
     ranked = _columns(
         [*columns, "params.`dtype`", "params.`fingerprint`", "tags.`evalq.partial`"],
         scores[0],
@@ -134,7 +134,7 @@ def views(
 
 
 def is_unlisted(tags: Mapping[str, str], view: View) -> bool:
-    """The experiment has the view, but not in the menu's form: it is old, or version 0.1.0 wrote it."""
+    """The experiment has the view, but not in the menu's form: it has not been used lately."""
     return tags.get(_PREFIX + view.key, "").startswith("deflate;")
 
 

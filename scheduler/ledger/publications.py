@@ -178,3 +178,32 @@ def latest_leaderboards(ledger: Ledger, experiment: str, most: int) -> dict[str,
             b: db.execute(sa.select(runs.c.run).where(runs.c.leaderboard == b).limit(1)).scalar_one()
             for b in leaderboards
         }
+
+
+def experiments(ledger: Ledger, destination: str) -> list[str]:
+    """Returns the names of the experiments in which anything was published."""
+    query = sa.select(table.c.experiment).where(table.c.destination == destination, table.c.published.is_not(None))
+    with ledger.read() as db:
+        return list(db.scalars(query.distinct()))
+
+
+def hide_deleted(ledger: Ledger, destination: str, run_ids: Collection[str]) -> bool:
+    """Hides the results whose job run or summary run is among these deleted runs of MLflow. Returns whether any were.
+
+    A publication that is due is passed over, since it was asked for after the deletion.
+    """
+    if not run_ids:
+        return False
+    shown = sa.select(table.c.subject, table.c.published["run_id"].as_string())
+    with ledger.read() as db:
+        settled = db.execute(shown.where(table.c.destination == destination, table.c.requests == 0))
+        subjects = [subject for subject, run_id in settled if run_id in run_ids]
+        gone = sa.select(runs.c.id).where(~runs.c.hidden, runs.c.id.in_(subjects) | runs.c.summary.in_(subjects))
+        due = sa.select(table.c.subject).where(table.c.destination == destination, table.c.requests > 0)
+        coming = runs.c.id.in_(due) & jobs.c.state.in_([State.QUEUED, State.DONE])
+        resubmitted = sa.select(runs.c.summary).join_from(runs, jobs).where(coming).correlate(None)
+        ids = db.scalars(gone.where(runs.c.summary.not_in(resubmitted))).all()
+    if ids:
+        with ledger.write() as db:
+            db.execute(runs.update().where(runs.c.id.in_(ids)).values(hidden=True))
+    return bool(ids)

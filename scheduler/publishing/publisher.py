@@ -21,6 +21,7 @@ from evalq.scheduler import processes
 from evalq.scheduler.ledger import publications, records, series
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.publications import Publication
+from evalq.scheduler.publishing.deletions import hide_deleted
 from evalq.scheduler.publishing.launcher import publisher_lock, refill_if_lost
 from evalq.scheduler.publishing.remedies import explain
 from evalq.settings import Settings
@@ -112,6 +113,7 @@ class Publishing:
             publications.request_shown(self._ledger, leaderboard, *views.widest(cells))
         tags = views.experiment_tags(present, experiment, saved, found[0][0].run.leaderboard, time.time())
         self.tracker.tag_experiment(experiment, dict(tags.items() - present.items()))
+        hide_deleted(self._settings, self._ledger, self.tracker.deleted_runs)  # spares the next command the question
         return {view.title: view.path(experiment) for view in saved}
 
     def _job(self, subject: str) -> runs.RunContent | None:
@@ -129,7 +131,6 @@ class Publishing:
             comparison, when = judged
             pages = {"comparison.html": partial(comparison_html, self._ledger, comparison)}
             tags = {"evalq.verdict": comparison.verdict, "evalq.judged": runs.date(when)}
-            tags["verdict"] = wording.verdict_in_words(comparison)
         return runs.summary_run(records.any_run(self._ledger, subject), results, pages, tags)
 
     def _series(self, subject: str) -> runs.RunContent | None:

@@ -141,7 +141,7 @@ def expect_leaderboard(page, home):
     expect(page.locator(f'.ag-row [col-id="{SCORE}"]')).to_have_count(len(RANKED))
     expected = [round(100 * home.scores[name][0], 1) for name in RANKED]
     assert [float(text) for text in column(page, SCORE)] == expected
-    assert column(page, "tags.`verdict`") == ["inconclusive", "-", "baseline", "regressed"]
+    assert column(page, "tags.`evalq.verdict`") == ["inconclusive", "-", "passed", "regressed"]
     for seen in (page.get_by_text("regressed"), page.locator(f'.ag-header-cell[col-id="{SCORE}"]')):
         expect(seen).to_be_in_viewport(ratio=1)
 

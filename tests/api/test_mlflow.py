@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import evalq
-from evalq.results.tracking.deletions import deleted_runs
 from evalq.results.tracking.server import served
+from evalq.scheduler.publishing import deletions
 from evalq.scheduler.publishing.publisher import Publishing
 from evalq.settings import Settings
 from tests import inprocess
@@ -81,5 +81,23 @@ def test_a_server_is_asked_for_its_deleted_runs(run, user):
     mlflow, port = Mlflow(user), free_port()
     mlflow.client.delete_run(run_id := mlflow.runs()[0].info.run_id)
     with served(Settings.load().mlflow_uri, user.home / "artifacts", port):
-        assert deleted_runs(f"http://127.0.0.1:{port}", "evalq") == {run_id}
-        assert deleted_runs(f"http://127.0.0.1:{port}", "another experiment") == set()
+        settings = Settings(MLFLOW_TRACKING_URI=f"http://127.0.0.1:{port}")
+        assert deletions._ask_in_child(settings, ["evalq", "another experiment"]) == {run_id}
+
+
+def test_an_unchanged_store_is_not_asked_again(run, user):
+    evaluate(checkpoint(Path("a")), limit=2)
+    publish()
+    asked, mlflow = [], Mlflow(user)
+
+    def ask(experiments):
+        asked.append(experiments)
+        return set()
+
+    with inprocess.ledger() as ledger:
+        deletions.hide_deleted(Settings.load(), ledger, ask)
+        assert not asked
+        mlflow.client.delete_run(mlflow.runs()[0].info.run_id)
+        for _ in range(2):
+            deletions.hide_deleted(Settings.load(), ledger, ask)
+    assert asked == [["evalq"]]
