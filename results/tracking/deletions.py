@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evalq import processes
 from evalq.results.tracking.client import connect, search
 
 if TYPE_CHECKING:
@@ -72,7 +73,8 @@ def _on_server(uri: str, experiment: str) -> set[str]:
 
 
 if __name__ == "__main__":
-    sys.modules["pandas"] = None  # type: ignore[assignment]  # MLflow does without it, and starts sooner
-    mlflow = connect(os.environ["MLFLOW_TRACKING_URI"])
-    print(*(run_id for name in sys.argv[1:] for run_id in deleted_in(mlflow, name)), flush=True)
-    os._exit(0)
+    processes.die_with_parent()
+    with processes.importing(without=("pandas",)):
+        mlflow = connect(os.environ["MLFLOW_TRACKING_URI"])
+    print(*(run_id for name in sys.argv[1:] for run_id in deleted_in(mlflow, name)))
+    processes.exit_now(0)

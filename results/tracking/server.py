@@ -1,25 +1,24 @@
 """Serves an MLflow store on loopback."""
 
 import os
-import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import requests
 
+from evalq import processes
 from evalq.errors import InputError, ServiceError, redact
 
 _START_SECONDS = 120
 
 
 @contextmanager
-def served(uri: str, artifacts: Path, port: int) -> Iterator[subprocess.Popen[bytes]]:
+def served(uri: str, artifacts: Path, port: int) -> Iterator[processes.Process]:
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
@@ -31,10 +30,7 @@ def served(uri: str, artifacts: Path, port: int) -> Iterator[subprocess.Popen[by
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     environment = {"MLFLOW_DISABLE_TELEMETRY": "true", **os.environ, **settings}
     with tempfile.TemporaryFile() as log:
-        # Its children outlive it, so it gets a process group to be ended by.
-        server = subprocess.Popen(
-            command, env=environment, cwd=artifacts.parent, stdout=log, stderr=log, start_new_session=True
-        )
+        server = processes.start_program(command, environment, cwd=artifacts.parent, stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + _START_SECONDS
             while not _answers(port):
@@ -44,10 +40,7 @@ def served(uri: str, artifacts: Path, port: int) -> Iterator[subprocess.Popen[by
                 time.sleep(0.2)
             yield server
         finally:
-            for ending in (signal.SIGTERM, signal.SIGKILL):
-                with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                    os.killpg(server.pid, ending)
-                    server.wait(5)
+            processes.stop(server, 10)
 
 
 def _answers(port: int) -> bool:

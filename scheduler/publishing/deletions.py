@@ -6,11 +6,11 @@ only if its file has changed since the last time.
 
 import os
 import subprocess
-import sys
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
+from evalq import processes
 from evalq.errors import ServiceError
 from evalq.results.tracking.sqlite_file import check_store, is_missing, signature, store_file
 from evalq.scheduler.ledger import publications
@@ -46,10 +46,14 @@ def hide_deleted(settings: Settings, ledger: Ledger, ask: Ask | None = None) -> 
 def _ask_in_child(settings: Settings, experiments: Collection[str]) -> set[str]:
     """Keeps MLflow's imports and settings out of the caller's process, which may be a notebook."""
     check_store(settings.mlflow_uri)
-    command = [sys.executable, "-P", "-m", "evalq.results.tracking.deletions", *experiments]
     environment = {"MLFLOW_HTTP_REQUEST_TIMEOUT": str(_REQUEST_SECONDS), **os.environ}
     environment["MLFLOW_TRACKING_URI"] = settings.mlflow_uri
-    answer = subprocess.run(
-        command, env=environment, capture_output=True, text=True, timeout=_PROCESS_SECONDS, check=True
-    )
-    return set(answer.stdout.split())
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with processes.start("evalq.results.tracking.deletions", *experiments, env=environment, **streams) as child:
+        try:
+            answer, _ = child.communicate(timeout=_PROCESS_SECONDS)
+        finally:
+            child.kill()
+    if child.returncode:
+        raise ServiceError("MLflow did not say which runs were deleted.")
+    return set(answer.decode().split())

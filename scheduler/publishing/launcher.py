@@ -1,4 +1,4 @@
-"""Starts and ends the process that publishes. So MLflow's settings, imports and time-outs touch no other process."""
+"""Starts and ends the publisher, a process that keeps MLflow's settings, imports and time-outs to itself."""
 
 import subprocess
 import time
@@ -7,8 +7,8 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
+from evalq import processes
 from evalq.results.tracking.sqlite_file import is_missing, store_file
-from evalq.scheduler import processes
 from evalq.scheduler.ledger import publications
 from evalq.scheduler.ledger.database import Ledger
 from evalq.settings import Settings
@@ -18,21 +18,23 @@ _MAX_DEATHS = 3
 
 
 def publisher_lock(settings: Settings) -> FileLock:
-    """Held by one publisher of the home and its destination. It only spares others the memory of a second one."""
+    """The lock that one publisher of a home holds, which only spares the memory of a second one."""
     return FileLock(settings.home / f"publisher-{settings.destination}.lock", timeout=0)
 
 
 def refill_if_lost(settings: Settings, ledger: Ledger) -> None:
-    """A SQLite store that was deleted or emptied is built anew, and then needs every run again."""
+    """Asks for every run again if the SQLite store was deleted or emptied."""
     if (path := store_file(settings.mlflow_uri)) and is_missing(path):
         publications.request_all(ledger, settings.destination)
 
 
 class Publisher:
+    """A handle on the publisher's process."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._process: processes.Process | None = None
-        self._looked = 0.0
+        self._polled = 0.0
         self._deaths = 0
 
     def __enter__(self) -> Self:
@@ -44,7 +46,7 @@ class Publisher:
 
     @property
     def keeps_failing(self) -> bool:
-        """Nobody should wait for it any longer. A worker that stays may still start it again."""
+        """Whether it has died so often that nobody should wait for it. A worker may still start it again."""
         return self._deaths >= _MAX_DEATHS
 
     def start(self) -> None:
@@ -59,9 +61,9 @@ class Publisher:
 
     def start_if_needed(self, ledger: Ledger) -> None:
         """Start it if a publication is due. In a home, the publisher of a waiting `submit` is enough."""
-        if time.monotonic() - self._looked < 1:
+        if time.monotonic() - self._polled < 1:
             return
-        self._looked = time.monotonic()
+        self._polled = time.monotonic()
         if publications.first_due(ledger, self._settings.destination) is None:
             return
         with suppress(Timeout), publisher_lock(self._settings) if self._settings.embedded else nullcontext():

@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import Timeout
 
+from evalq import processes
 from evalq.errors import ServiceError
 from evalq.results.reports.html.pages import comparison_page
 from evalq.results.statistics.headlines import suite_scores
@@ -17,7 +18,6 @@ from evalq.results.tracking import runs, views
 from evalq.results.tracking.tracker import Tracker
 from evalq.results.verdicts import wording
 from evalq.results.verdicts.compare import Comparison
-from evalq.scheduler import processes
 from evalq.scheduler.ledger import publications, records, series
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.publications import Publication
