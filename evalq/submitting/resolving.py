@@ -13,7 +13,7 @@ from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.models import inspection
 from evalq.scheduler.models.folders import models_in
 from evalq.scheduler.models.names import IMPORTED, KnownModel, check_name, displaced, group, settle
-from evalq.scheduler.models.refs import NO_DTYPE, Capability, Naming, ResolvedModel
+from evalq.scheduler.models.refs import DEFAULT_BACKEND, NO_DTYPE, Capability, Naming, ResolvedModel
 from evalq.settings import Settings
 from evalq.submitting.options import MAX_NUMBER, Handling
 from evalq.workers.backends import backend_name, backend_named
@@ -62,6 +62,20 @@ class ModelResolver:
 
     def model(self, given: str, naming: Naming) -> ResolvedModel:
         return self._with_name(self._resolved(given, naming), self._known_models())
+
+    def judge(self, given: str, base_url: str | None = None) -> ResolvedModel:
+        """The model that `--judge` names. The evaluated models' dtype, tokenizer and back end do not apply to it."""
+        settings, known = self.settings, self._known_models()
+        source, naming = _last(given, _expanded(given, known))[0]
+        options = ModelOptions(
+            settings.cache, settings.dtype, None, self.handling.trust_remote_code,
+            False, self._has_gpu, settings.embedded, self._say, base_url, settings.vllm,
+        )  # fmt: skip
+        backend = backend_named(backend_name(source, settings.backends) or DEFAULT_BACKEND, settings.backends)
+        model = backend.resolve(source, naming or inspection.naming(source), options)
+        if "generate" not in (model.capabilities if model.chat_capabilities is None else model.chat_capabilities):
+            raise InputError(f"The judge {given} cannot hold a chat. Give --judge a model with a chat template.")
+        return model
 
     def _known_models(self) -> list[KnownModel]:
         with ledger_of(self.settings) as ledger:

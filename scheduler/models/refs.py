@@ -1,12 +1,13 @@
 """What a job knows of its model, whichever back end runs it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from evalq.results.records.scores import DEFAULT_BACKEND as DEFAULT_BACKEND
 from evalq.results.records.scores import NO_DTYPE as NO_DTYPE
 from evalq.scheduler.models.locations import Location
 from evalq.tasks.packing import digest, set_fields
+from evalq.tasks.prompting.decoding import DecodingSupport
 
 Capability = Literal["score", "score_text", "generate", "sample", "beams", "classify"]
 """Give log-probabilities of an answer, and of a whole text; write greedily, at a temperature, and with beams; label a
@@ -59,3 +60,6 @@ class ResolvedModel:
     """What it can do with a chat, if that differs from what it can do with a plain prompt."""
     fitted: bool = False
     """It is a classifier that is fitted on the shots, and gets a table's cells in place of a prompt."""
+    chat_trained: bool = True
+    """It was trained on conversations. A base model was not, even if its tokenizer comes with a chat template."""
+    decoding: DecodingSupport = field(default_factory=DecodingSupport)

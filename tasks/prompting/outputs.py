@@ -4,7 +4,9 @@ Every back end reads its outputs here, so that a stop or a pattern never fires i
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
+from evalq.tasks.prompting.calls import CallParser, ParsedCalls, parse_calls
 from evalq.tasks.requests import FinishReason, Generate, Generated
 
 THOUGHT_MARKS = {
@@ -30,11 +32,12 @@ def keeps_thought(definition: Mapping[str, object]) -> bool:
     return any(mark in rules for mark in MARKS)
 
 
-def _split(request: Generate, text: str) -> tuple[str | None, str | None]:
-    """The thought and the answer. A closing mark alone counts too, as a server's template may have opened it."""
-    if request.keep_thought:
-        return None, text
-    written = (open_mark("".join(request.context[-1:])) + text).lstrip()
+def split_thought(text: str, prompt: str = "") -> tuple[str | None, str | None]:
+    """An output's thought and its answer, which is None if the thought never ends.
+
+    A closing mark alone counts too, as a server's template may have opened the thought.
+    """
+    written = (open_mark(prompt) + text).lstrip()
     for opening, closing in THOUGHT_MARKS.items():
         thought, closed, answer = written.removeprefix(opening).partition(closing)
         if closed or written.startswith(opening):
@@ -42,27 +45,63 @@ def _split(request: Generate, text: str) -> tuple[str | None, str | None]:
     return None, text
 
 
+def _calls(request: Generate, text: str, answer: str, own_parser: CallParser | None) -> ParsedCalls:
+    """The calls in `answer`, which is what follows the thought in `text`."""
+    assert request.conversation
+    own = own_parser(request, text) if own_parser else None
+    if own and own.calls:
+        return own
+    usual = parse_calls(answer, request.conversation.tools)
+    return usual if own or not own_parser or usual.calls or usual.malformed else ParsedCalls("", (), (answer,))
+
+
 def read_output(
-    request: Generate, text: str, ended: FinishReason | None, *, thought: str | None = None, truncated: bool = False
+    request: Generate,
+    text: str,
+    ended: FinishReason | None,
+    *,
+    thought: str | None = None,
+    truncated: bool = False,
+    call_parser: CallParser | None = None,
 ) -> Generated:
     """The response that `text` makes, whether or not stops were applied to it.
 
     `ended` is why the writing ended. With None it is still going on, and so must end if the response has a
-    `finish_reason`. `thought` is for a server that has taken the thought out of `text` itself.
+    `finish_reason`. `thought` is for a server that has taken the thought out of `text` itself. A model that was given
+    tools writes to its end, as a stop string could fall before or inside a call.
     """
     if thought:
         thought, answer = thought.strip(), text.lstrip() or (None if ended == "length" else "")
     else:
-        thought, answer = _split(request, text)
+        thought, answer = (None, text) if request.keep_thought else split_thought(text, "".join(request.context[-1:]))
     if answer is None:
         return Generated("", None, truncated, ended, thought, unfinished_thought=True)
-    thought = thought or None
+    response = Generated(answer, None, truncated, ended, thought or None)
+    if request.has_tools:
+        if not ended:
+            return response
+        found = _calls(request, text, answer, call_parser)
+        if found.calls or found.malformed:
+            return with_calls(response, found)
     if not ended and answer.strip() and any(mark.startswith(answer.lstrip()) for mark in THOUGHT_MARKS):
-        return Generated(answer, None, truncated, None, thought)  # this may yet open a thought
+        return response  # this may yet open a thought
     start = len(answer) - len(answer.lstrip()) if request.skip_blank else 0
     if stops := [(at, stop) for stop in request.stops if (at := answer.find(stop, start)) >= 0]:
         at, stop = min(stops)
-        return Generated(answer[:at], stop, truncated, "stop", thought)
+        return replace(response, text=answer[:at], stop=stop, finish_reason="stop")
     # The bytes of an unfinished character show as replacement marks, and do not count.
     too_long = request.max_characters is not None and len(answer.rstrip("\ufffd")) > request.max_characters
-    return Generated(answer, None, truncated, ended or ("length" if too_long else None), thought)
+    return replace(response, finish_reason="length") if too_long and not ended else response
+
+
+def with_calls(response: Generated, found: ParsedCalls) -> Generated:
+    """A response that ends in calls. One that reached the limit still says so, as a call may have been lost there."""
+    ended: FinishReason = "length" if response.finish_reason == "length" else "tool_calls"
+    return replace(
+        response,
+        text=found.text,
+        stop=None,
+        finish_reason=ended,
+        tool_calls=found.calls,
+        malformed_calls=found.malformed,
+    )

@@ -1,11 +1,18 @@
 """A model that follows a script, and short ways to run a benchmark with it."""
 
+import json
+
 from evalq.tasks.conditions import Conditions
-from evalq.tasks.evaluation import evaluate
+from evalq.tasks.evaluation import ask, score
 from evalq.tasks.metrics import METRICS
 from evalq.tasks.packing import unpack
 from evalq.tasks.prompting.decoding import with_decoding
-from evalq.tasks.requests import Generate, Generated, Score, Scored
+from evalq.tasks.prompting.outputs import read_output
+from evalq.tasks.requests import Conversation, Generate, Generated, Score, Scored
+
+
+def _written(call):
+    return f"<tool_call>{json.dumps(call.as_json())}</tool_call>"
 
 
 class Scripted:
@@ -21,8 +28,12 @@ class Scripted:
     def is_token(self, text):
         return text in self.tokens
 
-    def chat(self, turns):
-        return "".join(f"<{'assistant' if at % 2 else 'user'}>{turn}" for at, turn in enumerate(turns)) + "<assistant>"
+    def chat(self, turns, **options):
+        conversation = Conversation(tuple(turns), **options)
+        said = (
+            f"<{each.role}>{each.content}{''.join(map(_written, each.tool_calls))}" for each in conversation.transcript
+        )
+        return "".join([*conversation.tools, *said, "<assistant>"])
 
     def answer(self, requests, *, window, keep_start=True):
         self.requests += requests
@@ -31,6 +42,8 @@ class Scripted:
     def _respond(self, request):
         if isinstance(request, Generate):
             text = self.write("".join(request.context))[: request.max_characters]
+            if request.has_tools:
+                return read_output(request, text, "eos")
             start = len(text) - len(text.lstrip()) if request.skip_blank else 0
             found = [(text.index(stop, start), stop) for stop in request.stops if stop in text[start:]]
             end, stop = min(found, default=(None, None))
@@ -49,6 +62,10 @@ def options(protocol="fast", **more):
 def freeze(benchmark, sources, k=0, protocol="fast", **more):
     conditions = options(protocol, **more)
     return with_decoding(benchmark.freeze(sources, [k], conditions)[0], conditions)
+
+
+def evaluate(definition, shard, model):
+    return score(definition, shard, list(ask(definition, shard, range(len(shard["items"])), model).values()))
 
 
 def outcomes(frozen, model):

@@ -1,15 +1,15 @@
 """What a back end does: resolve `--model` at submit, and load that model in a worker."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from evalq.errors import InputError
 from evalq.scheduler.models.locations import Location
 from evalq.scheduler.models.refs import ModelRef, Naming, ResolvedModel
-from evalq.tasks.requests import Model
+from evalq.tasks.requests import Model, Request, Response
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class ComputePath(Protocol):
 
 
 class MeteredModel(Model, Protocol):
-    """A model that counts its work. `EVALQ_LOADER` gives one too."""
+    """A model that counts its work."""
 
     on_progress: Callable[[float], None]
     """To be called now and then with the share of `answer` that is done, or the model is taken to hang."""
@@ -67,6 +67,24 @@ class MeteredModel(Model, Protocol):
 
     @property
     def path(self) -> ComputePath: ...
+
+
+@runtime_checkable
+class StreamingModel(Protocol):
+    """A model that gives each response as it finishes, and works on several shards at once."""
+
+    on_room: Callable[[], bool]
+    """Called once for each stream, when all of its requests have started and more would fit. It returns whether
+    another stream is about to be opened, and may block for as long as a claim takes."""
+
+    def stream(
+        self, requests: Sequence[Request], *, window: int, keep_start: bool = True
+    ) -> Iterator[tuple[int, Response]]:
+        """Yields each request's index and response, in the order of finishing.
+
+        Several threads may each have a stream open, and the earliest is served first. Closing the iterator withdraws
+        its unfinished requests.
+        """
 
 
 class TokenCounter(Model, Protocol):

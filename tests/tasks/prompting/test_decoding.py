@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evalq.errors import InputError, ModelError
+from evalq.errors import InputError
 from evalq.results.records.scores import Cost
 from evalq.results.records.storage import read_text, store, without_text
 from evalq.results.records.summarize import summarize
@@ -17,7 +17,7 @@ from evalq.tasks.evaluation import question_keys
 from evalq.tasks.packing import unpack
 from evalq.tasks.prompting.decoding import THINKING_TOKENS
 from evalq.tasks.prompting.outputs import THOUGHT_MARKS, read_output
-from evalq.tasks.requests import OPTIONS, Generate
+from evalq.tasks.requests import Generate
 from evalq.tasks.scorers.samples import majority_vote, pass_at_k
 from evalq.tasks.tables.definition import TERMINATOR
 from tests.support.data_files import data_folder, questions, table, task
@@ -30,8 +30,6 @@ SAMPLED = {"temperature": 0.7, "samples": 4}
 
 class Writer(Scripted):
     """Writes its texts in turn, a character a token."""
-
-    options = OPTIONS
 
     def __init__(self, *texts, **more):
         super().__init__(**more)
@@ -187,13 +185,6 @@ def test_flags_that_cannot_apply_to_likelihoods_leave_the_job_as_it_is_and_say_s
         freeze(benchmark, sources, thinking=True, **SAMPLED),
     )
     assert plain.hash == flagged.hash and flagged.notes[0].endswith("--thinking, --temperature, --samples")
-
-
-@pytest.mark.parametrize("conditions", [{"system": "Hi"}, {"thinking": True}, {"temperature": 1}])
-def test_a_loader_that_does_not_know_an_option_is_refused(sums, conditions):
-    assert records(freeze(*sums, chat_template=True, max_tokens=5), Scripted(lambda prompt: "7"))[0].instance.correct
-    with pytest.raises(ModelError, match=f"--{next(iter(conditions))}"):
-        records(freeze(*sums, **conditions), Scripted())
 
 
 @pytest.mark.parametrize(

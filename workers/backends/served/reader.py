@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, Unpack
 
-from evalq.tasks.requests import OPTIONS, Conversation, Generate, Generated, Request, Response, Score, Scored
+from evalq.tasks.requests import ChatOptions, Conversation, Generate, Generated, Request, Response, Score, Scored, Turn
 from evalq.workers.backends.served.client import Client
 from evalq.workers.backends.served.probe import Features
 from evalq.workers.backends.served.text_prompts import is_transcript, transcript
@@ -17,8 +17,6 @@ _UNKNOWN_LENGTH = 1 << 20
 
 class ServedReader:
     """Fulfils the `Tokenizing` protocol: with a tokenizer of transformers, the server's, or an estimate."""
-
-    options = OPTIONS
 
     def __init__(self, features: Features, tokenizer: Any, client: Client | None = None) -> None:
         self._features = features
@@ -37,8 +35,8 @@ class ServedReader:
     def is_token(self, text: str) -> bool:
         return bool(self._tokenizer and self._tokenizer.is_token(text))
 
-    def chat(self, turns: Sequence[str], *, system: str | None = None, thinking: bool = False) -> str:
-        conversation = Conversation(tuple(turns), system, thinking)
+    def chat(self, turns: Sequence[Turn], **options: Unpack[ChatOptions]) -> str:
+        conversation = Conversation(tuple(turns), **options)
         if self._tokenizer and self._features.renders_chat:
             return self._tokenizer.chat(conversation)
         return transcript(conversation)
