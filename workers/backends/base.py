@@ -35,9 +35,9 @@ class Setup:
 
     device: str
     cache: str
-    loader: str
-    backends: str
-    plain_path: bool
+    loader: str = ""
+    backends: str = ""
+    plain_path: bool = False
     vllm: str = "vllm"
     concurrency: int | None = None
     model_cache_gb: float = 200
