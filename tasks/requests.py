@@ -42,7 +42,7 @@ class Message:
     name: str | None = None
 
     def as_json(self) -> dict[str, Any]:
-        """The message in OpenAI's form, which `conversation.read_messages` reads back."""
+        """The message in OpenAI's form, which `read_messages` reads back."""
         calls = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
             for call in self.tool_calls

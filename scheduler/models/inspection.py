@@ -6,15 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from evalq.errors import InputError
-from evalq.scheduler.models import buckets, weights
+from evalq.processes import host_id
+from evalq.scheduler.models import buckets, templates, weights
 from evalq.scheduler.models.locations import Location
 from evalq.scheduler.models.refs import Naming
-from evalq.scheduler.models.repositories import NESTED, Repository, repository
-from evalq.scheduler.processes import host_id
+from evalq.scheduler.models.repositories import NESTED, ModelFiles, Repository, repository
+from evalq.tasks.prompting.decoding import DecodingSupport
 
 _STEP = re.compile(
     r"(?i)(?:checkpoint|ckpt|(?:global[-_]?)?step|iter(?:ation)?)[-_=]?([0-9]{1,15})(?:[-_](?:unsharded|hf))*"
@@ -23,8 +25,6 @@ HOLDS = ".evalq-holds"
 """In a training run's folder: hard links to its checkpoints' files, so that rotation cannot take them."""
 _ALIASES = ("latest", "last", "best", "final")
 _ONE_SAVE_SECONDS = 60  # files that are written within this time of each other are taken for one save
-
-ModelFiles = tuple[Repository, list[str]]
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,22 @@ class Inspected:
 
     @property
     def has_chat_template(self) -> bool:
-        found, names = self.tokenizer
-        own_file = any(name.startswith("chat_template.") for name in names)
-        return own_file or ("tokenizer_config.json" in names and "chat_template" in found.read("tokenizer_config.json"))
+        return bool(self._template)
+
+    @cached_property
+    def _template(self) -> str:
+        return templates.read(*self.tokenizer)
+
+    @property
+    def chat_trained(self) -> bool:
+        """Whether it was trained on conversations, which a base model that comes with a chat template was not."""
+        return templates.is_chat_trained(self._template, self.model, self.tokenizer) or bool(
+            self.adapter and self._template
+        )
+
+    @property
+    def decoding(self) -> DecodingSupport:
+        return templates.support(self._template, templates.settings(self.model, weights.GENERATION_CONFIG))
 
 
 def step_of(folder: str) -> int | None:

@@ -70,6 +70,10 @@ class Repository:
             raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from None
 
 
+ModelFiles = tuple[Repository, list[str]]
+"""A repository, and those of its files that are loaded."""
+
+
 @dataclass(frozen=True)
 class BucketFolder(Repository):
     files: Mapping[str, buckets.StoredFile] = field(kw_only=True)

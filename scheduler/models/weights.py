@@ -10,7 +10,7 @@ from typing import Any
 
 from evalq.errors import InputError
 
-CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+CONFIG, ADAPTER_CONFIG, GENERATION_CONFIG = "config.json", "adapter_config.json", "generation_config.json"
 MAX_JSON_BYTES = 100 << 20
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
@@ -59,7 +59,7 @@ def _flaw(error: Exception) -> str:
         return "is nested too deeply, or holds too long a number. Save the checkpoint again."
     if error.doc.startswith("\ufeff"):
         return "starts with a byte-order mark, which transformers refuses. Save it as UTF-8 without one."
-    return f"is not a whole JSON object (line {error.lineno}: {error.msg}). Mend it, or save the checkpoint again."
+    return f"is not a whole JSON object (line {error.lineno}: {error.msg}). Fix it, or save the checkpoint again."
 
 
 def model_files(origin: str, names: Collection[str], read: ReadJson) -> list[str]:
@@ -80,7 +80,7 @@ def model_files(origin: str, names: Collection[str], read: ReadJson) -> list[str
     if missing := [shard for shard in shards if shard not in names]:
         raise InputError(f"{origin} lacks {missing[0]}, which its index lists. Copy or save the checkpoint whole.")
     code = ["*.py"] if "auto_map" in config else []
-    return [CONFIG, weights, *shards, *_matching(names, ["generation_config.json", *code])]
+    return [CONFIG, weights, *shards, *_matching(names, [GENERATION_CONFIG, *code])]
 
 
 def _shards(index: str, read: ReadJson) -> list[str]:

@@ -6,7 +6,7 @@ Every back end reads its outputs here, so that a stop or a pattern never fires i
 from collections.abc import Mapping
 from dataclasses import replace
 
-from evalq.tasks.prompting.calls import CallParser, ParsedCalls, parse_calls
+from evalq.tasks.prompting.conversations.calls import CallParser, ParsedCalls, parse_calls
 from evalq.tasks.requests import FinishReason, Generate, Generated
 
 THOUGHT_MARKS = {

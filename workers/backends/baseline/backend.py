@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -13,10 +13,10 @@ from typing import cast
 import loky
 from threadpoolctl import threadpool_limits
 
+from evalq import processes
 from evalq.errors import CannotLoadError, EvalqError, InputError, ModelError, describe, suggest
 from evalq.scheduler.models.locations import Location
 from evalq.scheduler.models.refs import NO_DTYPE, ModelRef, Naming, ResolvedModel
-from evalq.scheduler.processes import die_with_parent
 from evalq.tasks.packing import digest
 from evalq.tasks.tables.typed import Fit
 from evalq.workers.backends.base import Backend, LoadedModel, MeteredModel, ModelOptions, Setup, TokenCounter
@@ -31,28 +31,25 @@ _MAX_PROCESSES = 4
 _POOL_AFTER_SECONDS = 5  # of fitting, so that a small job does not wait for more processes to start
 
 
-def _start_fitter() -> None:
-    die_with_parent()
-    threadpool_limits(1)
+def _predict_on_one_thread(learner: Learner, fit: Fit) -> list[str]:
+    with threadpool_limits(1):
+        return predict(learner, fit)
 
 
 class Baseline:
     """A `Classifier`. Its counts of tokens stay at 0."""
 
-    def __init__(self, learner: Learner, processes: int = 1) -> None:
+    def __init__(self, learner: Learner, pool_size: int = 1) -> None:
         self.asked, self.computed, self.path = 0, 0, SimpleNamespace(name="baseline", computed=0)
         self.on_progress: Callable[[float], None] = lambda share: None
-        self._learner, self._processes, self._seconds = learner, processes, 0.0
-
-    @cached_property
-    def _pool(self) -> loky.ProcessPoolExecutor:
-        return loky.ProcessPoolExecutor(self._processes, initializer=_start_fitter)
+        self._learner, self._pool_size, self._seconds = learner, pool_size, 0.0
 
     def classify(self, fits: Sequence[Fit]) -> list[list[str]]:
-        run = self._pool.map if self._processes > 1 and self._seconds > _POOL_AFTER_SECONDS else map
+        pooled = self._pool_size > 1 and self._seconds > _POOL_AFTER_SECONDS
+        run, fit = (processes.pool(self._pool_size).map, _predict_on_one_thread) if pooled else (map, predict)
         start, labels = time.process_time(), []
         try:
-            for predicted in run(partial(predict, self._learner), fits):
+            for predicted in run(partial(fit, self._learner), fits):
                 labels.append(predicted)
                 self.on_progress(len(labels) / len(fits))
         except (EvalqError, loky.BrokenProcessPool):

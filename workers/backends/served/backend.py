@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from evalq.errors import InputError, ModelError, RetryLaterError, UnavailableError, UnusableModelError
+from evalq.processes import host_id
 from evalq.scheduler.models import endpoints, weights
 from evalq.scheduler.models.endpoints import Endpoint
 from evalq.scheduler.models.locations import Files, Location
 from evalq.scheduler.models.refs import NO_DTYPE, Capability, ModelRef, Naming, ResolvedModel
 from evalq.scheduler.models.repositories import download, repository
-from evalq.scheduler.processes import host_id
 from evalq.tasks.packing import digest
 from evalq.workers.backends.base import Backend, LoadedModel, ModelOptions, Setup, TokenCounter
 from evalq.workers.backends.served.client import Client

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import requests
 
+from evalq import processes
 from evalq.errors import ModelError, TooLargeError, redact
-from evalq.scheduler import processes
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the values that --max-lora-rank takes
 _UNSUPPORTED = ("alpha_pattern", "rank_pattern", "trainable_token_indices", "layer_replication", "lora_bias")
@@ -65,13 +65,11 @@ class VllmProcess:
         self.model = "adapter" if "--enable-lora" in arguments else "model"
         # vLLM compiles kernels with tools that lie beside it, such as ninja.
         path = os.pathsep.join([str(Path(found).parent), os.environ.get("PATH", "")])
-        self._guard = processes.start(
-            "evalq.workers.backends.served.guard",
-            *(found, "serve", *arguments, *options, "--host", "127.0.0.1", "--port", str(port)),
+        self._guard = processes.start_program(
+            [found, "serve", *arguments, *options, "--host", "127.0.0.1", "--port", str(port)],
             env={"VLLM_NO_USAGE_STATS": "1", **os.environ, "PATH": path, "VLLM_API_KEY": self.key},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
         )
         self._errors: dict[str, None] = {}
         self._last_line = ""
@@ -105,4 +103,4 @@ class VllmProcess:
         """Gives its first errors: the later ones only say that an earlier one happened."""
         processes.stop(self._guard, 10)
         self._reader.join(5)
-        return "; ".join(list(self._errors)[:2]) or self._last_line
+        return "; ".join(list(self._errors)[:2]) or f"it ended with code {self._guard.returncode}: {self._last_line}"

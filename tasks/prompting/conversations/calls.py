@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evalq.tasks.prompting.conversation import json_text, tool_call
+from evalq.tasks.prompting.conversations.messages import json_text, tool_call
 from evalq.tasks.requests import Generate, ToolCall
 
 Json = dict[str, Any]
