@@ -1,7 +1,7 @@
 """Reads `--task`, `--suite` and `--k`: which benchmarks are meant, built in or the user's own."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,15 +13,15 @@ from evalq.tasks.builtin.catalogue import (
     RESERVED_NAMES,
     SUITES,
     TASK_FIELDS,
-    Work,
+    matching,
     published_tables,
 )
-from evalq.tasks.files.spec import read_suite, read_tasks
+from evalq.tasks.files.spec import read_tasks
 from evalq.tasks.files.task import TaskFile
+from evalq.tasks.suites import SuiteSpec, Work, build, read_suite
 from evalq.tasks.tables.benchmark import TableBenchmark
 from evalq.tasks.tables.members import members
 
-_SUITE_NAMES = ", ".join(SUITES)
 _YAML = re.compile(r"(?i)(.+\.ya?ml)(?::([^:/]+))?")
 _CUSTOM_TABLE = re.compile(
     r"(?i)(.+?\.(?:csv|tsv|txt|jsonl|ndjson|arff|parquet|pq|xlsx))(?::(.+?))?(?::(classes|number))?"
@@ -80,64 +80,100 @@ def _advice(task: str) -> str:
     return suggest(task, [*BENCHMARKS, *LM_EVAL_NAMES], otherwise)
 
 
-def _suite_named(suite: str, find: Callable[[str], Benchmark]) -> Sequence[Work]:
-    if suite in SUITES:
-        return SUITES[suite]
-    if _YAML.fullmatch(suite):
-        return _custom_suite(Path(suite).expanduser(), find)
-    if suite in BENCHMARKS:
-        raise InputError(f'"{suite}" is a benchmark. Use --task {suite}.')
-    raise InputError(f'There is no suite "{suite}". {suggest(suite, SUITES, f"Choose one of {_SUITE_NAMES}.")}')
-
-
-def _custom_suite(path: Path, find: Callable[[str], Benchmark]) -> list[Work]:
-    work = []
-    for number, entry in enumerate(read_suite(path), 1):
-        try:
-            if entry.task in SUITES:
-                raise InputError(f'"{entry.task}" is a suite. List its benchmarks, or add --suite {entry.task}.')
-            task = str(path.parent / Path(entry.task).expanduser()) if _is_file(entry.task) else entry.task
-            benchmark = find(task)
-            if benchmark.zero_shot_only and any(entry.k or ()):
-                raise InputError(f"{benchmark.name} is zero-shot only. Leave out k.")
-        except InputError as error:
-            raise InputError(f"Entry {number} of {path}: {error}") from None
-        work.append(
-            Work(benchmark, tuple(entry.k or benchmark.ks), limit=entry.limit, task=LM_EVAL_NAMES.get(task, task))
-        )
-    return work
+def benchmark_name(task: str) -> str:
+    """The name under which the results of `--task` are stored. The file of a task may be gone by now."""
+    if table := _CUSTOM_TABLE.fullmatch(task):
+        return ":".join(filter(None, [Path(table[1]).name, table[2], table[3] and table[3].lower()]))
+    if file := _YAML.fullmatch(task):
+        path = Path(file[1]).expanduser()
+        return _custom_task(path, file[2]).name if path.is_file() else file[2] or path.stem
+    return LM_EVAL_NAMES.get(task, task)
 
 
 def _is_file(task: str) -> bool:
     return bool(_YAML.fullmatch(task) or _CUSTOM_TABLE.fullmatch(task))
 
 
-def select(suites: Sequence[str], tasks: Sequence[str], ks: Sequence[int] | None) -> list[Work]:
-    """The benchmarks asked for, each once, with the values of k to run and the largest limit that was asked for."""
+class _Finder:
+    """Looks up tasks and suites, and reads each file once."""
+
+    def __init__(self, defined: Sequence[SuiteSpec]) -> None:
+        self._defined = {spec.name: spec for spec in defined}
+        self._benchmarks: dict[str | Path, Benchmark] = {}
+        self._open: list[str | Path] = []
+        for name in self._defined.keys() & SUITES.keys():
+            raise InputError(f"{self._defined[name].where} has the name of a built-in suite. Give it another.")
+
+    def task(self, task: str) -> Work:
+        key = Path(task).expanduser().resolve() if _is_file(task) else task
+        if key not in self._benchmarks:
+            self._benchmarks[key] = benchmark_named(task)
+        return Work(self._benchmarks[key], self._benchmarks[key].ks, task=LM_EVAL_NAMES.get(task, task))
+
+    def _entry(self, task: str, folder: Path) -> list[Work]:
+        if task in SUITES or task in self._defined:
+            raise InputError(f'"{task}" is a suite. Write it as `suite: {task}`.')
+        if _is_file(task):
+            return [self.task(str(folder / Path(task).expanduser()))]
+        return ("*" in task and matching(task)) or [self.task(task)]
+
+    def suite(self, suite: str, folder: Path = Path()) -> Sequence[Work]:
+        if suite in SUITES:
+            return SUITES[suite]
+        spec = self._defined.get(suite) or self._read(suite, folder)
+        if (key := suite if suite in self._defined else Path(spec.where).resolve()) in self._open:
+            raise InputError(f"{spec.where} holds itself. Remove that entry.")
+        self._open.append(key)
+        built = build(spec, self._entry, self.suite)
+        self._open.pop()
+        return [replace(work, headlines=(*work.headlines, built.headline)) for work in built.work]
+
+    def _read(self, suite: str, folder: Path) -> SuiteSpec:
+        if _YAML.fullmatch(suite):
+            path = folder / Path(suite).expanduser()
+            return read_suite(path, path.name if path.stem in SUITES else path.stem)
+        if suite in BENCHMARKS:
+            raise InputError(f'"{suite}" is a benchmark. Use --task {suite}.')
+        known = [*SUITES, *self._defined]
+        advice = suggest(suite, known, f"Choose one of {', '.join(known)}.")
+        raise InputError(f'There is no suite "{suite}". {advice}')
+
+
+def select(
+    suites: Sequence[str], tasks: Sequence[str], ks: Sequence[int] | None, defined: Sequence[SuiteSpec] = ()
+) -> list[Work]:
+    """The benchmarks asked for, each once. `defined` holds suites that have a name and no file of their own."""
     if not suites and not tasks:
-        raise InputError(f"There is nothing to run. Give --suite ({_SUITE_NAMES}) or --task.")
+        raise InputError(f"There is nothing to run. Give --suite ({', '.join(SUITES)}) or --task.")
     if ks is not None and (not ks or min(ks) < 0):
         raise InputError("k is a number of demonstrations, so it is 0 or more. Write it as --k 0,1,8.")
-    found: dict[str | Path, Benchmark] = {}
-
-    def find(task: str) -> Benchmark:
-        key = Path(task).expanduser().resolve() if _is_file(task) else task
-        return found.get(key) or found.setdefault(key, benchmark_named(task))
-
-    asked = [work for suite in suites for work in _suite_named(suite, find)]
-    for task in tasks:
-        benchmark = find(task)
-        if benchmark.zero_shot_only and ks and 0 not in ks:
-            raise InputError(f"{benchmark.name} is zero-shot only. Leave out --k, or use --k 0.")
-        asked.append(Work(benchmark, benchmark.ks, named=True, task=LM_EVAL_NAMES.get(task, task)))
+    finder = _Finder(defined)
+    asked = [work for suite in suites for work in finder.suite(suite)]
+    for work in map(finder.task, tasks):
+        if work.benchmark.zero_shot_only and ks and 0 not in ks:
+            raise InputError(f"{work.benchmark.name} is zero-shot only. Leave out --k, or use --k 0.")
+        asked.append(replace(work, named=True))
 
     chosen: dict[str, Work] = {}
     for work in asked:
-        benchmark = work.benchmark
-        earlier = chosen.get(benchmark.name, work)
-        if earlier.benchmark is not benchmark:
-            raise InputError(f"Two tasks would both be called {benchmark.name}. Rename one of them.")
-        wanted = earlier.ks + work.ks if ks is None or benchmark.zero_shot_only else ks
-        limit = earlier.limit and work.limit and max(earlier.limit, work.limit)
-        chosen[benchmark.name] = replace(work, ks=tuple(sorted(set(wanted))), limit=limit)
+        name = work.benchmark.name
+        work = replace(work, ks=work.ks if ks is None or work.benchmark.zero_shot_only else tuple(ks))
+        chosen[name] = _merged(chosen.get(name, work), work)
     return list(chosen.values())
+
+
+def _merged(earlier: Work, later: Work) -> Work:
+    """A benchmark that was asked for twice runs at every k, with the larger limit and the settings of both."""
+    name = later.benchmark.name
+    if earlier.benchmark is not later.benchmark:
+        raise InputError(f"Two tasks would both be called {name}. Rename one of them.")
+    for setting, value in later.settings.items():
+        if (other := earlier.settings.get(setting, value)) != value:
+            raise InputError(f"{name} is asked for with {setting} {other} and with {value}. Submit the two apart.")
+    return replace(
+        later,
+        ks=tuple(sorted({*earlier.ks, *later.ks})),
+        limit=earlier.limit and later.limit and max(earlier.limit, later.limit),
+        settings={**earlier.settings, **later.settings},
+        headlines=tuple(dict.fromkeys(earlier.headlines + later.headlines)),
+    )

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from evalq.scheduler.queue.plan import Selection
-    from evalq.tasks.builtin.catalogue import Work
+    from evalq.tasks.suites import Work
 
 _EXAMPLES = 3
 
@@ -34,6 +34,7 @@ def tasks(
     """List the benchmarks, print a prompt, or download data."""
     from evalq.tasks.builtin.catalogue import BENCHMARKS, SUITES, search
     from evalq.tasks.data.yaml_file import read_yaml
+    from evalq.tasks.suites import is_suite
 
     if tables:
         return _list_tables(name or "", json)
@@ -49,10 +50,8 @@ def tasks(
         return _fetch(
             selection_of(given | {"suite": list(SUITES), "task": sorted(BENCHMARKS.keys() - in_suites)}), json
         )
-    is_suite = name in SUITES or (
-        name.endswith((".yaml", ".yml")) and isinstance(read_yaml(Path(name).expanduser()), list)
-    )
-    return _fetch(selection_of(given | {"suite" if is_suite else "task": [name]}), json)
+    several = name in SUITES or (name.endswith((".yaml", ".yml")) and is_suite(read_yaml(Path(name).expanduser())))
+    return _fetch(selection_of(given | {"suite" if several else "task": [name]}), json)
 
 
 def _list_tables(suite: str, json: bool) -> None:

@@ -4,23 +4,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from evalq.errors import InputError, UnavailableError
 from evalq.results.records.scores import Run
 from evalq.scheduler.models.refs import Capability, ResolvedModel
 from evalq.scheduler.queue.jobs import VERSION, Job, JobSpec
 from evalq.tasks.benchmark import Frozen
-from evalq.tasks.builtin.catalogue import Work
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import FormOnlyError
 from evalq.tasks.data.text import Charset
 from evalq.tasks.evaluation import question_keys
-from evalq.tasks.packing import unpack
+from evalq.tasks.headline import Headline
+from evalq.tasks.packing import set_fields, unpack
 from evalq.tasks.prompting.decoding import Decoding, with_decoding
 from evalq.tasks.protocols import protocol_named
 from evalq.tasks.scorers.custom import runs_generated_code
-from evalq.tasks.selection import select
+from evalq.tasks.selection import benchmark_name, select
+from evalq.tasks.suites import Settings, SuiteSpec, Work, task_settings
 from evalq.tasks.tables.typed import with_cells
 from evalq.tasks.text.benchmark import TextBenchmark
 from evalq.tasks.text.definition import GENERATING, UNPROMPTED
@@ -46,6 +48,12 @@ class Selection:
     conditions: Conditions = field(default_factory=Conditions)
     encoding: str | None = None
     """That of data files which are not in Unicode. It is no condition: the text that it gives is in the key."""
+    defined: tuple[SuiteSpec, ...] = ()
+    """Suites that `suites` may name, besides built-in ones and files."""
+    task_settings: Mapping[str, Settings] = field(default_factory=dict)
+    """By task, settings that take the place of a suite's and of `conditions`."""
+    explicit: frozenset[str] | None = None
+    """The options that the user gave, which win over a task's settings. By default, those not at their default."""
 
     def work(self) -> list[Work]:
         conditions = self.conditions
@@ -57,7 +65,31 @@ class Selection:
             raise InputError(f"--max-length is a number of tokens, {_MIN_CONTEXT_LENGTH} or more.")
         if conditions.terminator == "":
             raise InputError("--terminator cannot be empty. Leave it out to use the usual one.")
-        return select(self.suites, self.tasks, self.ks)
+        of_task = {
+            benchmark_name(task): task_settings(given, f"The settings of {task}")
+            for task, given in self.task_settings.items()
+        }
+        selected = select(self.suites, self.tasks, self.ks if "k" in self._explicit else None, self.defined)
+        return [self._settled(work, of_task.get(work.benchmark.name, {})) for work in selected]
+
+    @property
+    def _explicit(self) -> frozenset[str]:
+        if self.explicit is not None:
+            return self.explicit
+        return frozenset([*set_fields(self.conditions), *(() if self.ks is None else ["k"])])
+
+    def _not_overridden(self, settings: Settings) -> dict[str, Any]:
+        return {name: value for name, value in settings.items() if name not in self._explicit}
+
+    def _settled(self, work: Work, settings: Settings) -> Work:
+        """`ks` that are only a default give way to those of a suite, and both to those of the task's settings."""
+        default = {"k": self.ks} if self.ks and not (work.sets_k or work.benchmark.zero_shot_only) else {}
+        return work.under(default | self._not_overridden(settings))
+
+    def conditions_of(self, work: Work) -> Conditions:
+        """Those under which one benchmark runs."""
+        settings = {**work.settings, **({"limit": work.limit} if work.limit else {})}
+        return replace(self.conditions, **self._not_overridden(settings))
 
 
 @dataclass(frozen=True)
@@ -78,6 +110,7 @@ class FrozenTask:
     """Asked for by `--task`, not as one of a suite."""
     limits: str = ""
     """Those of the whole selection, if it has several."""
+    headlines: tuple[Headline, ...] = ()
 
     @cached_property
     def first_questions(self) -> list[str]:
@@ -110,8 +143,9 @@ def needs_chat(work: Sequence[Work], conditions: Conditions) -> bool:
     of_tasks = (
         each.benchmark.style.decoding if isinstance(each.benchmark, TextBenchmark) else Decoding() for each in work
     )
-    decodings = [decoding.under(conditions) for decoding in of_tasks]
-    return conditions.chat_template or any(each.chat for each in work) or any(each.needs_chat for each in decodings)
+    asked = [replace(conditions, **{**each.settings, **set_fields(conditions)}) for each in work]
+    decodings = [decoding.under(each) for decoding, each in zip(of_tasks, asked, strict=True)]
+    return any(each.chat_template for each in asked) or any(each.needs_chat for each in decodings)
 
 
 def unavailable(work: Work, error: UnavailableError) -> Unavailable:
@@ -121,19 +155,18 @@ def unavailable(work: Work, error: UnavailableError) -> Unavailable:
 def freeze(selection: Selection, sources: Sources) -> tuple[list[FrozenTask], list[Unavailable]]:
     tasks, missing, selected = [], [], selection.work()
     sources = replace(sources, encoding=selection.encoding)
-    several = not selection.conditions.limit and len({work.limit for work in selected}) > 1
-    limits = ", ".join(sorted(f"{work.benchmark.name} {work.limit}" for work in selected if several and work.limit))
+    limit_of = {work.benchmark.name: selection.conditions_of(work).limit for work in selected}
+    several = len(set(limit_of.values())) > 1
+    limits = ", ".join(sorted(f"{name} {limit}" for name, limit in limit_of.items() if several and limit))
     for work in selected:
-        name = work.benchmark.name
-        conditions = replace(selection.conditions, limit=selection.conditions.limit or work.limit)
-        conditions = replace(conditions, chat_template=conditions.chat_template or work.chat)
+        name, conditions = work.benchmark.name, selection.conditions_of(work)
         try:
             frozen = [with_decoding(each, conditions) for each in work.benchmark.freeze(sources, work.ks, conditions)]
         except UnavailableError as error:
             missing.append(unavailable(work, error))
             continue
         selector = "--task", _from_anywhere(work.task or name)
-        tasks += [FrozenTask(name, selector, conditions, each, work.named, limits) for each in frozen]
+        tasks += [FrozenTask(name, selector, conditions, each, work.named, limits, work.headlines) for each in frozen]
         missing += [Unavailable(table, reason) for table, reason in frozen[0].missing]
     return tasks, missing
 

@@ -1,1 +1,9 @@
-"""The built-in text benchmarks: task files of the form that users write (docs/guides/own-tasks.md)."""
+"""The benchmarks and suites that come with evalq. This module imports nothing heavy, since `--help` reads it."""
+
+from pathlib import Path
+
+SUITE_FOLDER = Path(__file__).parent / "suites"
+
+
+def suite_names() -> list[str]:
+    return sorted(path.stem for path in SUITE_FOLDER.glob("*.yaml"))

@@ -2,18 +2,21 @@
 
 import fnmatch
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from evalq.errors import UnavailableError
 from evalq.tasks.benchmark import Benchmark
+from evalq.tasks.builtin import SUITE_FOLDER, suite_names
 from evalq.tasks.builtin.smoke_tables import SMOKE_TABLES
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.files import inheritance
 from evalq.tasks.files.task import TaskFile
+from evalq.tasks.suites import Suite, SuiteSpec, build
+from evalq.tasks.suites import Work as Work
 from evalq.tasks.tables.benchmark import TableBenchmark
 from evalq.tasks.tables.members import members
 
@@ -33,13 +36,16 @@ def published_tables(name: str, about: str) -> TableBenchmark:
     return TableBenchmark(name, about, lambda sources: _locate(sources, name), members=len(members(name)) or 1)
 
 
+def _trusted_yaml(path: Path) -> Any:
+    """Reads a file that comes with evalq, without the slow reader that guards against users' mistakes."""
+    return yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
 def _task_files() -> dict[str, tuple[Path, inheritance.Fields]]:
-    """These files are trusted, so they skip the slow reader that guards against users' mistakes."""
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     return {
         name: (path, fields)
         for path in sorted(Path(__file__).parent.glob("*.yaml"))
-        for name, fields in inheritance.members(yaml.load(path.read_bytes(), loader), path.stem).items()
+        for name, fields in inheritance.members(_trusted_yaml(path), path.stem).items()
     }
 
 
@@ -52,13 +58,7 @@ _TEXT = {
 }
 
 
-def _named(*patterns: str) -> tuple[Benchmark, ...]:
-    return tuple(_TEXT[name] for pattern in " ".join(patterns).split() for name in fnmatch.filter(_TEXT, pattern))
-
-
-GPT3 = _named("ptb lambada hellaswag storycloze nq webqs triviaqa wmt*")
-SMOKE = (*_named("smoke_*"), *SMOKE_TABLES)
-TABULAR: tuple[Benchmark, ...] = (
+_TABLE_SUITES = (
     published_tables("unipredict", "Kaggle tables (Wang et al. 2023)"),
     published_tables("grinsztajn", "tables of Grinsztajn et al. 2022"),
     published_tables("amlb", "tables with text fields (Shi et al. 2021)"),
@@ -76,10 +76,7 @@ NIGHTLY_TABLES = TableBenchmark(
     ks=(1, 4),
     members=len(_NIGHTLY_TABLES),
 )
-BENCHMARKS: dict[str, Benchmark] = {each.name: each for each in (*GPT3, *TABULAR, NIGHTLY_TABLES, *SMOKE)}
-RESERVED_NAMES = frozenset(BENCHMARKS)
-"""A user's task may share its name with any other benchmark, so that a new one breaks no task file."""
-BENCHMARKS |= _TEXT
+_DEFINED: dict[str, Benchmark] = _TEXT | {each.name: each for each in (*_TABLE_SUITES, NIGHTLY_TABLES, *SMOKE_TABLES)}
 LM_EVAL_NAMES = {
     "bbh_cot_fewshot": "bbh",
     "lambada_openai": "lambada",
@@ -96,61 +93,25 @@ LM_EVAL_NAMES = {
 """lm-eval's names for the benchmarks that have another here."""
 
 
-@dataclass(frozen=True)
-class Work:
-    benchmark: Benchmark
-    ks: tuple[int, ...]
-    named: bool = False
-    """Asked for by `--task`, not as one of a suite."""
-    limit: int | None = None
-    """The suite's own limit, which `--limit` overrides."""
-    task: str | None = None
-    """What `--task` takes for this benchmark alone, if not its name."""
-    chat: bool = False
-    """The suite runs it through the chat template."""
+def matching(pattern: str) -> list[Work]:
+    """The built-in benchmarks whose names fit a pattern such as `wmt*`."""
+    return [Work(_DEFINED[name], _DEFINED[name].ks) for name in fnmatch.filter(_DEFINED, pattern)]
 
 
-def _whole(benchmarks: Sequence[Benchmark]) -> tuple[Work, ...]:
-    return tuple(Work(benchmark, benchmark.ks) for benchmark in benchmarks)
+@cache
+def _suite(name: str) -> Suite:
+    path = SUITE_FOLDER / f"{name}.yaml"
+    spec = SuiteSpec(name, _trusted_yaml(path), SUITE_FOLDER, f"the suite {name}")
+    return build(spec, lambda task, folder: matching(task), lambda inner, folder: _suite(inner).work)
 
 
-_NIGHTLY = {
-    "ptb": (0,),
-    "lambada": (0,),
-    "hellaswag": (0, 5),
-    "nq": (5,),
-    "triviaqa": (5,),
-    "wmt14_fr_en": (5,),
-    "wmt16_en_de": (5,),
-    "nightly_tables": NIGHTLY_TABLES.ks,
-}
-_REST_OF_GPT3 = (
-    "wsc273 winogrande piqa arc_easy arc_challenge openbookqa coqa drop quac squad2 race_*",
-    "boolq cb copa rte wic wsc multirc record anli_* arithmetic_*",
-    "cycle_letters anagrams* random_insertion reversed_words",
-)
-_OLMES = "arc_easy arc_challenge boolq commonsense_qa hellaswag mmlu openbookqa piqa social_iqa winogrande"
-_SAMPLED_BY_OLMES = ("arc_easy", "boolq", "hellaswag", "piqa", "social_iqa")
-_PRETRAIN = (
-    "arc_*_cloze hellaswag_cloze piqa_cloze sciq mmlu_cloze lambada wikitext2",
-    "gsm8k_bpb math500_bpb humaneval_bpb mbpp_bpb",
-)
-_INSTRUCT = "mmlu_pro gsm8k math500 bbh ifeval truthfulqa humaneval mbpp"
-SUITES = {
-    "all": _whole(GPT3 + TABULAR),
-    "gpt3": _whole(GPT3),
-    "tabular": _whole(TABULAR),
-    "nightly": tuple(Work(BENCHMARKS[name], ks, limit=1024) for name, ks in _NIGHTLY.items()),
-    "smoke": _whole(SMOKE),
-    "gpt3_full": _whole(GPT3 + _named(*_REST_OF_GPT3)),
-    "olmes": tuple(
-        Work(each, each.ks, limit=1000 if each.name.startswith(_SAMPLED_BY_OLMES) else None)
-        for task in _OLMES.split()
-        for each in _named(f"{task}_cloze {task}_letters")
-    ),
-    "pretrain": tuple(Work(each, each.ks[:1]) for each in _named(*_PRETRAIN)),
-    "instruct": tuple(Work(each, each.ks, chat=True) for each in _named(_INSTRUCT)),
-}
+BUILT_IN_SUITES = {name: _suite(name) for name in suite_names()}
+SUITES = {name: suite.work for name, suite in BUILT_IN_SUITES.items()}
+GPT3, TABULAR = (tuple(work.benchmark for work in SUITES[name]) for name in ("gpt3", "tabular"))
+BENCHMARKS = {work.benchmark.name: work.benchmark for name in ("all", "nightly", "smoke") for work in SUITES[name]}
+RESERVED_NAMES = frozenset(BENCHMARKS)
+"""A user's task may share its name with any other benchmark, so that a new one breaks no task file."""
+BENCHMARKS |= _DEFINED
 
 
 def search(word: str) -> Sequence[Work]:
@@ -158,4 +119,4 @@ def search(word: str) -> Sequence[Work]:
     if word in BENCHMARKS or word in LM_EVAL_NAMES:
         return ()
     texts = {name: f"{name} {each.topic} {each.about}".lower() for name, each in BENCHMARKS.items()}
-    return _whole([BENCHMARKS[name] for name, text in texts.items() if word.lower() in text])
+    return [Work(BENCHMARKS[name], BENCHMARKS[name].ks) for name, text in texts.items() if word.lower() in text]

@@ -14,7 +14,7 @@ from evalq.tasks.files.spec import TaskSpec, is_template
 from evalq.tasks.files.template_process import FieldError, Texts, fill, filler
 from evalq.tasks.files.templates import Renderer, Template, cause
 from evalq.tasks.scorers import bleu
-from evalq.tasks.text.definition import Example
+from evalq.tasks.text.definition import Example, Shape
 from evalq.tasks.text.draws import Examples
 
 LARGE_SPLIT = 10_000
@@ -31,7 +31,7 @@ def examples_of(spec: TaskSpec, split: Rows, where: str, *, trusted: bool, limit
     They fill and so check every row at once, unless `limit` takes only a small share of a large split.
     """
     rows, indexes, templates = split.rows, range(len(split.rows)), _templates(spec)
-    large = not trusted and len(rows) > LARGE_SPLIT and spec.shape != "stream"
+    large = not trusted and len(rows) > LARGE_SPLIT and spec.shape is not Shape.STREAM
     sparse = bool(large and limit and 10 * limit <= len(rows) and not spec.demonstrations.same_part)
     made: dict[int, Example] = {}
 
@@ -64,10 +64,10 @@ def examples_of(spec: TaskSpec, split: Rows, where: str, *, trusted: bool, limit
 
     @cache
     def name() -> str:
-        recipe = [spec.shape, spec.gap, [astuple(template) for template in templates]]
+        recipe = [spec.shape.word, spec.gap, [astuple(template) for template in templates]]
         return hashlib.sha256(json.dumps([recipe, rows], default=str).encode()).hexdigest()
 
-    if spec.shape == "stream":
+    if spec.shape is Shape.STREAM:
         passages = _passages(list(map(example, indexes)))
         return Examples(passages, passages.__getitem__, lambda index: passages[index].plain, split)
     if sparse:
@@ -132,13 +132,13 @@ def _sandboxed(spec: TaskSpec, templates: Sequence[Template], rows: Sequence[Row
         texts, number = filled(index), index + 1
         for name in ("text", "prompt", "prompts", "choices", "answer"):
             if name in texts and not (texts[name] and all(map(str.strip, texts[name]))):
-                raise FieldError(name, "it is empty. Mend the row, or remove it.", number)
+                raise FieldError(name, "it is empty. Fix the row, or remove it.", number)
             if name in ("prompts", "choices") and len(texts.get(name, ())) == 1:
                 raise FieldError(name, f'it gives only "{texts[name][0][:40]}". Give a list of two or more.', number)
         return texts
 
     checked = list(map(texts_at, range(0, len(rows), len(rows) // _SPOT_CHECKS if sparse else 1)))
-    spaced = spec.shape == "translation" and spec.language not in bleu.UNSPACED
+    spaced = spec.shape is Shape.TRANSLATION and spec.language not in bleu.UNSPACED
     if spaced and bleu.looks_unspaced("".join(texts["answer"][0] for texts in checked)):
         raise FieldError("answer", 'its words have no spaces between them, so BLEU needs "language", such as zh or ja.')
     return texts_at if sparse else lambda index, only: checked[index]
@@ -146,7 +146,7 @@ def _sandboxed(spec: TaskSpec, templates: Sequence[Template], rows: Sequence[Row
 
 def _example(spec: TaskSpec, texts: Texts, row: Row | None) -> Example:
     one = {name: values[0] for name, values in texts.items() if values}
-    example = (_choice if spec.shape == "choice" else _answered if spec.prompted else _document)(spec, texts)
+    example = (_choice if spec.shape is Shape.CHOICE else _answered if spec.prompted else _document)(spec, texts)
     return replace(
         example,
         shown=spec.gap + one["shown"] if "shown" in one else None,
@@ -163,7 +163,7 @@ def _example(spec: TaskSpec, texts: Texts, row: Row | None) -> Example:
 
 def _count(texts: dict[str, str], field: str) -> int | None:
     if field in texts and not re.fullmatch(r"[1-9][0-9]{0,8}", texts[field].strip()):
-        raise FieldError(field, f'"{texts[field][:40]}" is not a whole number above 0. Mend it.')
+        raise FieldError(field, f'"{texts[field][:40]}" is not a whole number above 0. Fix it.')
     return int(texts[field]) if field in texts else None
 
 
@@ -192,14 +192,14 @@ def _passages(lines: list[Example]) -> list[Example]:
 def _answered(spec: TaskSpec, texts: Texts) -> Example:
     answers = list(dict.fromkeys(texts.get("answer", ())))
     if spec.answer and not answers:
-        raise FieldError("answer", "it is empty. Mend the row, or remove it.")
-    if spec.shape == "translation" and len(answers) > 1:
+        raise FieldError("answer", "it is empty. Fix the row, or remove it.")
+    if spec.shape is Shape.TRANSLATION and len(answers) > 1:
         raise FieldError("answer", f"it gives {len(answers)} references. Keep one.")
     return Example(
         texts["prompt"][0],
         tuple(spec.gap + answer for answer in answers),
-        words=len(answers[0].split()) if spec.shape == "completion" else 1,
-        plain=_values(texts) if spec.shape == "generation" else f"{_values(texts)} {answers[0]}",
+        words=len(answers[0].split()) if spec.shape is Shape.COMPLETION else 1,
+        plain=_values(texts) if spec.shape is Shape.GENERATION else f"{_values(texts)} {answers[0]}",
     )
 
 
@@ -207,7 +207,7 @@ def _choice(spec: TaskSpec, texts: Texts) -> Example:
     options = texts["prompts" if spec.prompts else "choices"]
     gold, *others = golds = _golds(options, texts)
     if spec.pairs and (len(options) % 2 or [at // 2 for at in golds] != list(range(len(options) // 2))):
-        raise FieldError("answer_index", "it should give one position in each pair of choices, in order. Mend it.")
+        raise FieldError("answer_index", "it should give one position in each pair of choices, in order. Fix it.")
     if not spec.prompts:
         targets = tuple(spec.gap + option for option in options)
         plain = f"{_values(texts)} {options[gold]}"
@@ -223,7 +223,7 @@ def _golds(options: list[str], texts: Texts) -> tuple[int, ...]:
         for given in map(str.strip, texts["answer_index"] or [""]):
             if not (re.fullmatch(r"[0-9]{1,9}(\.0+)?", given) and float(given) < len(options)):
                 raise FieldError(
-                    "answer_index", f'"{given[:40]}" is not a number from 0 to {len(options) - 1}. Mend it.'
+                    "answer_index", f'"{given[:40]}" is not a number from 0 to {len(options) - 1}. Fix it.'
                 )
         return tuple(dict.fromkeys(int(float(given)) for given in texts["answer_index"]))
     if len(texts["answer"]) > 1:

@@ -1,38 +1,41 @@
-"""The fields of a task file and of a suite file, checked before any data is read."""
+"""The fields of a task file, checked before any data is read."""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evalq.errors import InputError, suggest
 from evalq.tasks.builtin.preparation import STEPS
 from evalq.tasks.conditions import MAX_SAMPLES, MAX_SYSTEM, MAX_TEMPERATURE, MAX_TOKENS
 from evalq.tasks.data.yaml_file import read_yaml
 from evalq.tasks.files.inheritance import VARIANTS, Fields, members
+from evalq.tasks.files.sections import Count, Ks, Section, Text, Texts, listed
+from evalq.tasks.suites import is_suite
+from evalq.tasks.text.definition import UNPROMPTED, Shape
 
-Shape = Literal["choice", "completion", "generation", "translation", "perplexity", "stream"]
 _PER_BYTE = "gold_bits_per_byte"
 SHAPE_METRICS: dict[Shape, tuple[str, ...]] = {
-    "choice": ("accuracy", "acc", "acc_norm", "acc_uncond", "gold_probability", "macro_f1", "f1a", _PER_BYTE),
-    "completion": ("accuracy", "perplexity", "accuracy_last_token", "acc", "exact_match", _PER_BYTE),
-    "generation": ("accuracy", "accuracy_normalized", "exact_match", "flexible_match", _PER_BYTE),
-    "translation": ("bleu", "sacrebleu", "sacrebleu_intl", "chrf", "ter", _PER_BYTE),
-    "perplexity": ("bits_per_byte", "perplexity"),
-    "stream": ("perplexity",),
+    Shape.CHOICE: ("accuracy", "acc", "acc_norm", "acc_uncond", "gold_probability", "macro_f1", "f1a", _PER_BYTE),
+    Shape.COMPLETION: ("accuracy", "perplexity", "accuracy_last_token", "acc", "exact_match", _PER_BYTE),
+    Shape.GENERATION: ("accuracy", "accuracy_normalized", "exact_match", "flexible_match", _PER_BYTE),
+    Shape.TRANSLATION: ("bleu", "sacrebleu", "sacrebleu_intl", "chrf", "ter", _PER_BYTE),
+    Shape.PERPLEXITY: ("bits_per_byte", "perplexity"),
+    Shape.STREAM: ("perplexity",),
 }
 _PROMPTED = {"prompt", "header", "separator", "gap", "shown", "k", "demonstrations", "scorer", "few_shot", "system"}
 _SAMPLING = ("temperature", "top_p", "samples")
 _GENERATED = _PROMPTED | {"answer", "stops", "max_tokens", "instance_max_tokens", "thinking", *_SAMPLING}
 _SHAPE_FIELDS: dict[Shape, set[str]] = {
-    "choice": _PROMPTED | {"choices", "prompts", "continuation", "answer", "answer_index", "unconditional", "pairs"},
-    "completion": _PROMPTED | {"answer", "words"},
-    "generation": _GENERATED | {"match", "flexible_match", "normalize", "language"},
-    "translation": _GENERATED | {"language"},
-    "perplexity": {"text", "words", "bytes"},
-    "stream": {"text", "words"},
+    Shape.CHOICE: _PROMPTED
+    | {"choices", "prompts", "continuation", "answer", "answer_index", "unconditional", "pairs"},
+    Shape.COMPLETION: _PROMPTED | {"answer", "words"},
+    Shape.GENERATION: _GENERATED | {"match", "flexible_match", "normalize", "language"},
+    Shape.TRANSLATION: _GENERATED | {"language"},
+    Shape.PERPLEXITY: {"text", "words", "bytes"},
+    Shape.STREAM: {"text", "words"},
 }
 _METRIC_FIELDS = {"flexible_match": "flexible_match", "acc_uncond": "unconditional", "f1a": "pairs"}
 _OF_THE_WHOLE_TASK = {"name", "about", "topic", "note", "k", "shard_size", "extends", *VARIANTS}
@@ -42,12 +45,12 @@ def is_template(source: str) -> bool:
     return bool(re.search(r"\{[{%#]", source))
 
 
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-def _numbers(value: object) -> object:
-    return value.split(",") if isinstance(value, str) else value
+def _shape(word: object) -> Shape:
+    shapes = {shape.word: shape for shape in Shape}
+    if not isinstance(word, str) or word not in shapes:
+        advice = suggest(str(word), shapes, f"Choose from {', '.join(shapes)}.")
+        raise ValueError(f'there is no shape "{word}". {advice}')
+    return shapes[word]
 
 
 def _steps(names: list[str]) -> list[str]:
@@ -56,135 +59,116 @@ def _steps(names: list[str]) -> list[str]:
     return names
 
 
-_Text = Annotated[str, Field(min_length=1)]
-_Texts = Annotated[list[_Text], BeforeValidator(_listed), Field(min_length=1)]
 _Rule = Literal["squad", "triviaqa", "lm-eval", "lm-eval-nq"]
-_Count = Annotated[int, Field(ge=1)]
-_Ks = Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(_numbers), Field(min_length=1)]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_fields(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            raise ValueError(f"it should hold the fields {', '.join(cls.model_fields)}, each as `name: value`")
-        for name in given:
-            if name not in cls.model_fields:
-                advice = suggest(name, cls.model_fields, f"The fields are {', '.join(cls.model_fields)}.")
-                raise ValueError(f'there is no field "{name}". {advice}')
-        return {name: value for name, value in given.items() if value is not None}
-
-
-class Mirror(_Section):
+class Mirror(Section):
     """A second source of a split's rows."""
 
     url: Annotated[str, Field(pattern="^https?://")]
     sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
-    lines: _Text | None = None
+    lines: Text | None = None
 
 
-class Split(_Section):
-    file: _Text
-    rows: _Count | None = None
-    hub: _Text | None = None
+class Split(Section):
+    file: Text
+    rows: Count | None = None
+    hub: Text | None = None
     mirror: Mirror | None = None
     format: Literal["bbh"] | None = None
-    prepare: Annotated[_Texts, AfterValidator(_steps)] | None = None
+    prepare: Annotated[Texts, AfterValidator(_steps)] | None = None
 
 
 _Split = Annotated[Split, BeforeValidator(lambda value: {"file": value} if isinstance(value, str) else value)]
 
 
-class Data(_Section):
+class Data(Section):
     test: _Split
     demonstrations: _Split | None = None
-    hub: _Text | None = None
+    hub: Text | None = None
     url: Annotated[str, Field(pattern="^https?://"), AfterValidator(lambda url: url.rstrip("/"))] | None = None
-    form: _Text | None = None
-    local: _Text | None = None
+    form: Text | None = None
+    local: Text | None = None
 
 
-class Demonstrations(_Section):
+class Demonstrations(Section):
     draw: Literal["random", "first"] = "random"
     same_part: bool = False
     spare_draw: bool = False
     self_draw: bool = False
 
 
-class MatchRule(_Section):
-    pattern: _Text | None = None
+class MatchRule(Section):
+    pattern: Text | None = None
     take: Literal["first", "last"] = "first"
-    ignore: _Texts | None = None
+    ignore: Texts | None = None
     ignore_case: bool = False
     ignore_punctuation: bool = False
 
 
-class TaskSpec(_Section):
+class TaskSpec(Section):
     name: Annotated[str, Field(pattern=r"^[^\n]{1,100}$")] | None = None
     about: str = "your own task"
     topic: str = "other"
-    note: _Text | None = None
-    extends: _Text | None = None
+    note: Text | None = None
+    extends: Text | None = None
     few_shot: Fields | None = None
     chat: Fields | None = None
     harness: Fields | None = None
-    shard_size: _Count | None = None
+    shard_size: Count | None = None
 
-    shape: Shape
+    shape: Annotated[Shape, BeforeValidator(_shape)]
     data: Annotated[Data, BeforeValidator(lambda value: {"test": value} if isinstance(value, str) else value)]
-    encoding: _Text | None = None
-    metrics: _Texts | None = None
-    scorer: _Text | None = None
-    part: _Text | None = None
-    group: _Text | None = None
-    contamination: _Text | None = None
+    encoding: Text | None = None
+    metrics: Texts | None = None
+    scorer: Text | None = None
+    part: Text | None = None
+    group: Text | None = None
+    contamination: Text | None = None
 
-    variables: dict[str, str] = {}
-    text: _Text | None = None
-    words: _Text | None = None
-    bytes: _Text | None = None
+    variables: dict[str, str] = Field({})
+    text: Text | None = None
+    words: Text | None = None
+    bytes: Text | None = None
     header: str = ""
-    prompt: _Text | None = None
-    prompts: _Texts | None = None
-    continuation: _Text | None = None
-    choices: _Texts | None = None
-    answer: _Texts | None = None
-    answer_index: _Texts | None = None
-    unconditional: _Text | None = None
+    prompt: Text | None = None
+    prompts: Texts | None = None
+    continuation: Text | None = None
+    choices: Texts | None = None
+    answer: Texts | None = None
+    answer_index: Texts | None = None
+    unconditional: Text | None = None
     pairs: bool = False
-    shown: _Text | None = None
+    shown: Text | None = None
     gap: str = " "
     separator: str = "\n\n"
 
-    k: _Ks = [0]
+    k: Ks = Field([0])
     demonstrations: Demonstrations = Demonstrations()
-    stops: Annotated[list[_Text], BeforeValidator(_listed)] = ["\n"]
+    stops: Annotated[list[Text], BeforeValidator(listed)] = Field(["\n"])
     max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKENS)] = 256
-    instance_max_tokens: _Text | None = None
+    instance_max_tokens: Text | None = None
     system: Annotated[str, Field(max_length=MAX_SYSTEM)] | None = None
     thinking: bool = False
     temperature: Annotated[float, Field(ge=0, le=MAX_TEMPERATURE)] = 0.0
     top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] = 1
-    normalize: dict[Literal["accuracy_normalized", "exact_match"], _Rule | None] = {}
+    normalize: dict[Literal["accuracy_normalized", "exact_match"], _Rule | None] = Field({})
     match: MatchRule | None = None
     flexible_match: MatchRule | None = None
     language: Annotated[str, Field(pattern="^[a-z]{2,3}$")] = "en"
 
     @property
     def prompted(self) -> bool:
-        return self.shape not in ("perplexity", "stream")
+        return self.shape not in UNPROMPTED
 
     @model_validator(mode="after")
     def _fits_its_shape(self) -> Self:
         given, shape = self.model_fields_set, self.shape
         if stray := sorted(given & set().union(*_SHAPE_FIELDS.values()) - _SHAPE_FIELDS[shape]):
-            raise ValueError(f'the field "{stray[0]}" has no meaning for the shape {shape}. Remove it.')
+            raise ValueError(f'the field "{stray[0]}" has no meaning for the shape {shape.word}. Remove it.')
         if missing := [name for name in self._needed() if name not in given]:
-            raise ValueError(f'the shape {shape} needs the field "{missing[0]}". Add it.')
+            raise ValueError(f'the shape {shape.word} needs the field "{missing[0]}". Add it.')
         if self.prompts and (other := sorted(given & {"prompt", "choices", "answer", "unconditional", "pairs"})):
             raise ValueError(f'"prompts" does not go with "{other[0]}". Remove one.')
         if {"answer", "answer_index"} <= given:
@@ -192,7 +176,7 @@ class TaskSpec(_Section):
         if self.demonstrations.same_part and not self.part:
             raise ValueError('"demonstrations.same_part" needs the field "part". Add it.')
         if not self.prompted and self.data.demonstrations:
-            raise ValueError(f'the shape {shape} takes no "data.demonstrations". Remove them.')
+            raise ValueError(f'the shape {shape.word} takes no "data.demonstrations". Remove them.')
         for variant in VARIANTS:
             if fixed := sorted(_OF_THE_WHOLE_TASK & set(getattr(self, variant) or ())):
                 raise ValueError(f'"{variant}" cannot change "{fixed[0]}". Move it to the top.')
@@ -204,7 +188,8 @@ class TaskSpec(_Section):
         for metric in self.metrics or ():
             if metric not in known and not self.scorer:
                 advice = suggest(metric, known, f"Choose from {', '.join(known)}.")
-                raise ValueError(f'"metrics" has "{metric}", which the shape {self.shape} does not give. {advice}')
+                shape = self.shape.word
+                raise ValueError(f'"metrics" has "{metric}", which the shape {shape} does not give. {advice}')
             if metric in known and (field := _METRIC_FIELDS.get(metric)) and not getattr(self, field):
                 raise ValueError(f'the metric {metric} needs the field "{field}". Add it.')
             if metric == "accuracy_normalized" and not self.normalize.get("accuracy_normalized", True):
@@ -216,44 +201,20 @@ class TaskSpec(_Section):
         return self
 
     def _needed(self) -> tuple[str, ...]:
-        if self.shape == "generation" and self.scorer and (self.shown or self.k == [0]):
+        if self.shape is Shape.GENERATION and self.scorer and (self.shown or self.k == [0]):
             return ("prompt",)
-        if self.shape != "choice":
+        if self.shape is not Shape.CHOICE:
             return ("prompt", "answer") if self.prompted else ()
         if self.prompts or self.continuation:
             return "prompts", "continuation", "answer_index"
         return "prompt", "choices", "answer_index" if self.answer_index else "answer"
 
 
-class SuiteEntry(_Section):
-    task: _Text
-    k: _Ks | None = None
-    limit: _Count | None = None
-
-
-_Checked = TypeVar("_Checked", bound=_Section)
-
-
-def checked(section: type[_Checked], given: object, where: str) -> _Checked:
-    try:
-        return section.model_validate(given)
-    except ValidationError as errors:
-        error = errors.errors()[0]
-        field = ".".join(str(step) for step in error["loc"] if isinstance(step, str) and step != "[key]")
-        if error["type"] == "missing":
-            raise InputError(f'{where} needs the field "{field}". docs/guides/own-tasks.md describes it.') from None
-        cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-        cause = "it is empty. Fill it in, or remove it." if error["type"].endswith("too_short") else cause
-        cause = "it should hold `name: value` pairs." if error["type"] == "dict_type" else cause
-        place = f'{where}, field "{field}"' if field else where
-        raise InputError(f"{place}: {cause}{'' if cause.endswith(('.', '?')) else '.'}") from None
-
-
 def read_tasks(path: Path, built_in: Mapping[str, Fields]) -> dict[str, Fields]:
     """The fields of each task in a user's file, by name."""
     given = read_yaml(path)
-    if isinstance(given, list):
-        raise InputError(f"{path} is a list, as a suite is. Use --suite {path}.")
+    if is_suite(given):
+        raise InputError(f"{path} is a list of tasks, as a suite is. Use --suite {path}.")
     if not isinstance(given, dict):
         raise InputError(
             f"{path} should hold the fields of a task, each as `name: value`. See docs/guides/own-tasks.md."
@@ -269,17 +230,3 @@ def read_tasks(path: Path, built_in: Mapping[str, Fields]) -> dict[str, Fields]:
             advice = suggest(base, built_in, "`evalq tasks` lists them.")
             raise InputError(f'{path}, field "extends": there is no built-in text benchmark "{base}". {advice}')
     return tasks
-
-
-def read_suite(path: Path) -> list[SuiteEntry]:
-    given = read_yaml(path)
-    if isinstance(given, dict) and isinstance(given.get("tasks"), dict):
-        given = [f"{path.name}:{name}" for name in given["tasks"]]
-    if isinstance(given, dict) and {"shape", "extends"} & set(given):
-        raise InputError(f"{path} is a task. Use --task {path}.")
-    if not (given and isinstance(given, list)):
-        raise InputError(f"{path} is not a list of tasks. Write one a line, as `- lambada` or `- my.yaml`.")
-    return [
-        checked(SuiteEntry, {"task": entry} if isinstance(entry, str) else entry, f"Entry {number} of {path}")
-        for number, entry in enumerate(given, 1)
-    ]

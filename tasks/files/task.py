@@ -8,23 +8,16 @@ from pathlib import Path
 from evalq.errors import InputError
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.files.inheritance import Fields, extended, merged
-from evalq.tasks.files.spec import SHAPE_METRICS, MatchRule, Shape, Split, TaskSpec, checked, is_template
+from evalq.tasks.files.sections import checked
+from evalq.tasks.files.spec import SHAPE_METRICS, MatchRule, Split, TaskSpec, is_template
 from evalq.tasks.prompting.decoding import THINKING_TOKENS, Decoding
 from evalq.tasks.protocols import LM_EVAL_SHARES
 from evalq.tasks.scorers.custom import CustomScorer
 from evalq.tasks.scorers.matching import Match
 from evalq.tasks.text.benchmark import Style, TextBenchmark
-from evalq.tasks.text.definition import GENERATING, ShapeName, TextDefinition
+from evalq.tasks.text.definition import GENERATING, Shape, TextDefinition
 from evalq.tasks.text.draws import Drawing, Examples
 
-_SHAPES: dict[Shape, ShapeName] = {
-    "choice": "choice",
-    "completion": "completion",
-    "generation": "answer",
-    "translation": "translation",
-    "perplexity": "document",
-    "stream": "stream",
-}
 _ON_REQUEST = (*LM_EVAL_SHARES, "chrf", "ter", "acc_uncond", "gold_probability", "macro_f1", "f1a")
 
 
@@ -56,7 +49,7 @@ class TaskFile:
             chat=tuple(self._style(each, fixed_limit) for each in in_chat),
             lm_eval=self._style(variant("harness"), fixed_limit, harness=True),
             note=spec.note,
-            shard_size=spec.shard_size or (256 if spec.shape in ("choice", "completion") else 64),
+            shard_size=spec.shard_size or (256 if spec.shape in (Shape.CHOICE, Shape.COMPLETION) else 64),
             topic=spec.topic,
             size=f"{rows:,} rows" if (rows := spec.data.test.rows) else "",
         )
@@ -73,8 +66,8 @@ class TaskFile:
         return Style(self._definition(spec, harness), test, pool, drawing, decoding, tuple(spec.metrics or ()))
 
     def _definition(self, spec: TaskSpec, harness: bool) -> TextDefinition:
-        metrics, shape = spec.metrics or ([""] if spec.scorer else SHAPE_METRICS[spec.shape][:1]), _SHAPES[spec.shape]
-        rules = {"accuracy_normalized": "squad", **spec.normalize} if spec.shape == "generation" else {}
+        metrics, shape = spec.metrics or ([""] if spec.scorer else SHAPE_METRICS[spec.shape][:1]), spec.shape
+        rules = {"accuracy_normalized": "squad", **spec.normalize} if spec.shape is Shape.GENERATION else {}
         requested = set(metrics) & set(SHAPE_METRICS[spec.shape]) - {name for name in rules if rules[name]}
         return TextDefinition(
             shape,

@@ -130,7 +130,7 @@ def _check_pattern(pattern: str) -> None:
     try:
         regex.compile(pattern)
     except regex.error as error:
-        raise Refusal(f"{pattern} is not a regular expression ({error}). Mend it.") from None
+        raise Refusal(f"{pattern} is not a regular expression ({error}). Fix it.") from None
 
 
 def _sole_expression(tree: nodes.Template) -> nodes.Expr | None:
@@ -146,9 +146,9 @@ def cause(error: Exception, row: Row) -> str:
         case Refusal():
             return str(error)
         case TemplateSyntaxError():
-            return f"it is not a valid template ({str(error.message).rstrip('.')}). Mend it."
+            return f"it is not a valid template ({str(error.message).rstrip('.')}). Fix it."
         case SecurityError():
             return f"it reaches for {error}, which a template may not. Use the row's fields, filters and text methods."
         case UndefinedError():
             return f"{error}. The row has the fields {', '.join(list(row)[:30])}."
-    return f"{describe(error).rstrip('.')}. Mend the template or the row."
+    return f"{describe(error).rstrip('.')}. Fix the template or the row."

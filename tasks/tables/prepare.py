@@ -31,7 +31,7 @@ class TableFile:
     target: str
     kind: TargetKind | None = None
     users: bool = False
-    """The user's own file, which may have decimal commas, and whose names the user can mend."""
+    """The user's own file, which may have decimal commas, and whose names the user can fix."""
     prefix: str | None = None
     suffix: str | None = None
     names: dict[str, str] = field(default_factory=dict)

@@ -38,7 +38,7 @@ def read_target(column: pa.ChunkedArray, kind: TargetKind | None, what: str) -> 
             kind = "number"
     if kind == "number":
         if numbers is None:
-            raise InputError(f'{what} is not all numbers: it holds "{_first_text(column)}". Mend it, or use :classes.')
+            raise InputError(f'{what} is not all numbers: it holds "{_first_text(column)}". Fix it, or use :classes.')
         target = _quartiles(numbers)
     else:
         coded = numbers is not None and is_text(column.type)
@@ -47,7 +47,7 @@ def read_target(column: pa.ChunkedArray, kind: TargetKind | None, what: str) -> 
         if classes > MAX_CLASSES or (kind is None and classes > max(_FEW_VALUES, rows // 2)):
             raise InputError(f"{what} has {classes:,} different values in {rows:,} rows{_id_or_stray(column)}")
         if kind is None and classes > 2 * _FEW_VALUES and _mostly_numbers(column):
-            raise InputError(f'{what} is mostly numbers, but holds "{_first_text(column)}". Mend it, or use :classes.')
+            raise InputError(f'{what} is mostly numbers, but holds "{_first_text(column)}". Fix it, or use :classes.')
     if len(target.labels) < 2:
         found = f'only one class, "{target.labels[0]}"' if target.labels else "no values"
         raise InputError(f"{what} has {found}, so there is nothing to predict. Name another target.")
@@ -81,7 +81,7 @@ def _mostly_numbers(column: pa.ChunkedArray) -> bool:
 
 def _id_or_stray(column: pa.ChunkedArray) -> str:
     if _mostly_numbers(column):
-        return f'. They are mostly numbers, but one is "{_first_text(column)}". Mend that cell.'
+        return f'. They are mostly numbers, but one is "{_first_text(column)}". Fix that cell.'
     return (
         f", like an id or free text (the limit is {MAX_CLASSES:,} classes). Name another target, or write values "
         f'such as "{_first_text(column)}" as plain numbers.'

@@ -1,1 +1,1 @@
-"""GPT-3's text benchmarks."""
+"""Benchmarks made of text: their frozen form, their demonstrations and their prompts."""

@@ -11,11 +11,11 @@ from evalq.tasks.data.sources import Sources
 from evalq.tasks.packing import Blob, digest, set_fields
 from evalq.tasks.prompting.decoding import Decoding
 from evalq.tasks.prompting.shots import renumbered, shuffled
-from evalq.tasks.text.definition import UNPROMPTED, TextDefinition
+from evalq.tasks.text.definition import UNPROMPTED, Shape, TextDefinition
 from evalq.tasks.text.draws import Draw, Drawing, Examples, draw, shortfall
 
 SplitReader = Callable[[Sources, int | None], Examples]
-"""It is told the limit."""
+"""Reads a split, given the number of instances that will be taken from it."""
 _UNSTORED = ("plain", "shown")
 
 
@@ -59,7 +59,7 @@ class TextBenchmark:
         return _texts(self._style(0, conditions).test(sources, None))
 
     def alias(self, sources: Sources, conditions: Conditions) -> str | None:
-        """What `Frozen.rows` is under a small limit, if not the digest of `texts`."""
+        """Returns what `Frozen.rows` is under a small limit, if that is not the digest of `texts`."""
         name = self._style(0, conditions).test(sources, 1).name
         return name() if name else None
 
@@ -75,7 +75,7 @@ class TextBenchmark:
 
     def _freeze(self, read: Callable[[SplitReader], Examples], k: int, conditions: Conditions) -> Frozen:
         protocol, style = conditions.rules, self._style(k, conditions)
-        test, stream = read(style.test), style.definition.shape == "stream"
+        test, stream = read(style.test), style.definition.shape is Shape.STREAM
         pool = read(style.pool) if k else test
         size = len(test.rows)
         order = shuffled(size, conditions.seed, "instances") if protocol.shuffled and not stream else range(size)

@@ -1,15 +1,32 @@
 """The frozen form of a text benchmark: rendered examples, and the rules to join and score them."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, Literal
 
 from evalq.errors import InputError
 from evalq.tasks.scorers.custom import CustomScorer
 from evalq.tasks.scorers.matching import Match
 
-ShapeName = Literal["choice", "completion", "answer", "translation", "stream", "document"]
-UNPROMPTED: tuple[ShapeName, ...] = ("stream", "document")
-GENERATING: tuple[ShapeName, ...] = ("answer", "translation")
+
+class Shape(StrEnum):
+    """What a task asks of a model. A task file writes the name in lower case, and job keys hold the value."""
+
+    CHOICE = "choice"
+    COMPLETION = "completion"
+    GENERATION = "answer"
+    TRANSLATION = "translation"
+    PERPLEXITY = "document"
+    STREAM = "stream"
+
+    @property
+    def word(self) -> str:
+        return self.name.lower()
+
+
+ShapeName = Shape
+UNPROMPTED = (Shape.STREAM, Shape.PERPLEXITY)
+GENERATING = (Shape.GENERATION, Shape.TRANSLATION)
 Demonstration = tuple[str, str]
 """A context, and the answer that follows it."""
 
@@ -51,7 +68,7 @@ class Example:
 
 @dataclass(frozen=True)
 class TextDefinition:
-    shape: ShapeName
+    shape: Shape
     metric: str
     """The headline. Empty for the first metric that `scorer` gives."""
     header: str = ""
