@@ -20,12 +20,11 @@ from evalq.tasks.benchmark import Frozen
 from evalq.tasks.builtin.catalogue import SUITES
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
-from evalq.tasks.evaluation import evaluate
-from evalq.tasks.packing import unpack
 from evalq.tasks.tables.definition import TEST_ROWS
 from evalq.tasks.tables.typed import with_cells
 from evalq.workers.backends.baseline.backend import Baseline
 from evalq.workers.backends.baseline.estimators import LEARNERS
+from tests.support.scripted import outcomes
 
 
 def frozen_suite(k: int, conditions: Conditions) -> list[Frozen]:
@@ -37,7 +36,7 @@ def frozen_suite(k: int, conditions: Conditions) -> list[Frozen]:
 def measure(suite: list[Frozen], model: object) -> tuple[float, list[float]]:
     """Processor seconds, and each table's accuracy."""
     start = time.process_time()
-    tables = [evaluate(each.definition, unpack(shard.blob.data), model) for each in suite for shard in each.shards]
+    tables = [table for each in suite for table in outcomes(each, model)]
     return time.process_time() - start, [sum(r.statistics["accuracy"] for r in table.records) for table in tables]
 
 

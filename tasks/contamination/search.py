@@ -16,7 +16,6 @@ from evalq.tasks.contamination.index import write_index
 from evalq.tasks.contamination.scanner import scan
 from evalq.tasks.data.corpus import BLOCK_BYTES, Block, blocks, corpus_files
 from evalq.tasks.data.text import UNNAMED, Charset
-from evalq.tasks.pool import process_pool
 
 _Scanning = Future[tuple[dict[int, str], str | None]]
 
@@ -78,7 +77,7 @@ def find_overlap(
 
     on_progress(0, total)
     try:
-        with tempfile.TemporaryDirectory(prefix="evalq-overlap-") as folder, process_pool(count) as pool:
+        with tempfile.TemporaryDirectory(prefix="evalq-overlap-") as folder, processes.pool(count) as pool:
             ngrams, waiting = write_index(texts, Path(folder)), deque[tuple[int, _Scanning]]()
             for number, block in _side_by_side(map(read, range(len(files))), count):
                 waiting.append((number, pool.submit(scan, Path(folder), number, block)))

@@ -213,7 +213,7 @@ class TaskSpec(Section):
 def read_tasks(path: Path, built_in: Mapping[str, Fields]) -> dict[str, Fields]:
     """The fields of each task in a user's file, by name."""
     given = read_yaml(path)
-    if is_suite(given):
+    if is_suite(given) and "shape" not in given:
         raise InputError(f"{path} is a list of tasks, as a suite is. Use --suite {path}.")
     if not isinstance(given, dict):
         raise InputError(

@@ -25,7 +25,7 @@ CHOICE = QA.replace("generation", "choice")
         (QA.replace('"{{ q }}"', "Q: {{ q }}"), "Line 3 .* needs quotes"),
         (QA + "match:\n\tpattern: x", "Indent with spaces"),
         (QA + "shown: !function utils.shown", "No code is run"),
-        (QA.replace("generation", "generate"), "field \"shape\": it should be 'choice'"),
+        (QA.replace("generation", "generate"), 'field "shape": .*Did you mean "generation"'),
         (QA.replace("data: rows.jsonl\n", ""), 'needs the field "data"'),
         (QA + "k: [0, -1]", 'field "k": it should be greater than or equal to 0'),
         (QA + "metrics: bleu", "which the shape generation does not give"),
