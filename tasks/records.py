@@ -108,6 +108,6 @@ class Outcome:
     """Why the table has no records."""
     signatures: dict[str, str] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
-    """How its outputs ended, and which had thoughts: see `scorers.samples.count_outputs`."""
+    """How its outputs ended, and which had thoughts: see `scorers.recording.count_outputs`."""
     metrics: tuple[Metric, ...] = ()
     """Those that the job declares. They take the place of the built-in ones of the same names."""

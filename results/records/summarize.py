@@ -23,7 +23,7 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
     custom = shards[0].get("metrics", ())
     for shard in shards:
         if differing := set(custom) ^ set(shard.get("metrics", ())):
-            raise ScorerError(f"The scorer gives {min(differing)} for some instances only. Mend it, and submit again.")
+            raise ScorerError(f"The scorer gives {min(differing)} for some instances only. Fix it, and submit again.")
     stats, metric = InstanceStats.of(shards), metric or custom[0]
     passes = sorted(filter(PASS_AT_K.fullmatch, stats.columns), key=lambda name: (len(name), name))
     names = (*custom, *METRICS, *passes)

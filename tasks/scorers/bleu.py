@@ -43,7 +43,7 @@ def _moses(language: str) -> tuple[Any, Any]:
 
 
 def xlm_tokenize(text: str, language: str) -> str:
-    """XLM's chain of Moses scripts, with the places mended where sacremoses differs from Perl."""
+    """XLM's chain of Moses scripts, with the places fixed where sacremoses differs from Perl."""
     normalizer, tokenizer = _moses(language)
     text = normalizer.normalize(text + "\n")  # Perl's rules see the line end
     if language == "ro":

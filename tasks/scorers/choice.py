@@ -2,21 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from evalq.tasks.records import Statistics
 from evalq.tasks.requests import Scored
+from evalq.tasks.scorers.score import Score
 from evalq.tasks.text.definition import Example, TextDefinition
-
-
-@dataclass(frozen=True)
-class Picked:
-    """What the model chose, by the rule of the headline metric."""
-
-    output: str
-    correct: bool
-    scores: dict[str, float]
-    statistics: Statistics
 
 
 def _ranks(texts: Sequence[str], scored: Sequence[Scored]) -> dict[str, list[float]]:
@@ -32,7 +22,8 @@ def _ranks(texts: Sequence[str], scored: Sequence[Scored]) -> dict[str, list[flo
     return ranks
 
 
-def pick(definition: TextDefinition, example: Example, scored: Sequence[Scored]) -> Picked:
+def pick(definition: TextDefinition, example: Example, scored: Sequence[Scored]) -> Score:
+    """Its answer is what the model chose, by the rule of the headline metric."""
     texts = example.contexts or [target.removeprefix(definition.gap) for target in example.targets]
     ranks, golds = _ranks(texts, scored), example.golds or (example.gold,)
     decisions = [range(at, at + 2) for at in range(0, len(texts), 2)] if definition.pairs else [range(len(texts))]
@@ -57,7 +48,7 @@ def pick(definition: TextDefinition, example: Example, scored: Sequence[Scored])
     if "gold_probability" in asked:
         weights = [math.exp(logprob - max(ranks["acc"])) for logprob in ranks["acc"]]
         scores["gold_probability"] = sum(weights[at] for at in golds) / sum(weights)
-    statistics: Statistics = {**scores, "accuracy": credit(shares(ranks["accuracy"]))}
+    statistics: Statistics = {"accuracy": credit(shares(ranks["accuracy"]))}
     hits = [part * (at in golds) for at, part in enumerate(chosen)]
     claims = [part + (at in golds) for at, part in enumerate(chosen)]
     if "macro_f1" in asked:
@@ -68,4 +59,4 @@ def pick(definition: TextDefinition, example: Example, scored: Sequence[Scored])
         statistics["random"] = math.prod(sum(at in golds for at in among) / len(among) for among in decisions)
     picks = [text.strip() for text, part in zip(texts, chosen, strict=True) if part]
     output = "\n".join(picks) if definition.pairs else " | ".join(sorted(picks))
-    return Picked(output, credit(chosen) == 1, scores, statistics)
+    return Score(scores, output, correct=credit(chosen) == 1, sums=statistics)

@@ -6,7 +6,7 @@ another at random. Sentences are found by a list of abbreviations, where theirs 
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -14,8 +14,7 @@ from langdetect import DetectorFactory, LangDetectException, detect
 from nltk.tokenize import NLTKWordTokenizer
 from nltk.tokenize.punkt import PunktParameters, PunktSentenceTokenizer
 
-from evalq.tasks.data.splits import Row
-from evalq.tasks.scorers.ruling import Ruling
+from evalq.tasks.scorers.score import Output, Row, Score, each_output
 
 DetectorFactory.seed = 0
 _ABBREVIATIONS = (
@@ -120,20 +119,28 @@ _CHECKS: dict[str, Callable[..., object]] = {
 }
 
 
-def ifeval(row: Row, output: str) -> Ruling:
-    """The loose reading also tries the output without its first line, its last line and its asterisks."""
+def followed(row: Row, output: str, checks: Mapping[str, Callable[..., object]]) -> Score:
+    """Scores an output by the checks of its row's instructions, which `checks` holds under their whole ids.
+
+    The loose reading also tries the output without its first line, its last line and its asterisks.
+    """
     lines = output.split("\n")
     cuts = [output, *("\n".join(kept).strip() for kept in (lines[1:], lines[:-1], lines[1:-1]))]
     readings = [*cuts, *(cut.replace("*", "") for cut in cuts)]
-    strict, loose = [], []
-    for name, given in zip(row["instruction_id_list"], row["kwargs"], strict=True):
-        check = _CHECKS[name.partition(":")[2]]
+    names, strict, loose = row["instruction_id_list"], [], []
+    for name, given in zip(names, row["kwargs"], strict=True):
         arguments = {key: value for key, value in given.items() if value is not None}
-        followed = (bool(text.strip() and check(text, **arguments)) for text in readings)
-        strict.append(next(followed))
-        loose.append(strict[-1] or any(followed))
-    return Ruling(
+        follows = (bool(text.strip() and checks[name](text, **arguments)) for text in readings)
+        strict.append(next(follows))
+        loose.append(strict[-1] or any(follows))
+    return Score(
         {"prompt_level_strict_acc": all(strict), "prompt_level_loose_acc": all(loose)},
-        ", ".join(f"not {name}" for name, kept in zip(row["instruction_id_list"], strict, strict=True) if not kept),
-        {"instructions": len(strict), "followed_strictly": sum(strict), "followed_loosely": sum(loose)},
+        explanation=", ".join(f"not {name}" for name, kept in zip(names, strict, strict=True) if not kept) or None,
+        sums={"instructions": len(strict), "followed_strictly": sum(strict), "followed_loosely": sum(loose)},
     )
+
+
+@each_output
+def ifeval(row: Row, output: Output) -> Score:
+    checks = {name: _CHECKS[name.partition(":")[2]] for name in row["instruction_id_list"]}
+    return followed(row, output.written, checks)

@@ -5,8 +5,7 @@ from typing import Any
 
 import regex  # type: ignore[import-untyped, unused-ignore]
 
-from evalq.tasks.data.splits import Row
-from evalq.tasks.scorers.ruling import Ruling
+from evalq.tasks.scorers.score import Output, Row, Score, each_output
 from evalq.tasks.scorers.symbolic import parse, verify
 
 _MARKED_NUMBER = re.compile(r"(?<!#)####[ *$]*(-?\$?[0-9][0-9,]*(?:\.[0-9]+)?)[ *$%]*$", re.MULTILINE)
@@ -67,25 +66,28 @@ def _minerva(answer: str, gold: str) -> bool:
     return "," not in answer + gold and verify(_formula(gold), _formula(answer), float_rounding=15)
 
 
-def gsm8k(row: Row, output: str) -> Ruling:
+@each_output
+def gsm8k(row: Row, output: Output) -> Score:
     """A line that ends in `#### 18` is the answer, as the demonstrations teach. Otherwise math-verify finds it."""
-    marked = _MARKED_NUMBER.search(output)
-    found = parse(re.sub("[$,]", "", marked[1]) if marked else output)
+    marked = _MARKED_NUMBER.search(output.written)
+    found = parse(re.sub("[$,]", "", marked[1]) if marked else output.written)
     gold = parse(str(row["answer"]).rpartition("####")[2].replace(",", ""))
-    return Ruling({"math_verify": verify(gold, found)}, _spelled(found))
+    return Score({"math_verify": verify(gold, found)}, _spelled(found))
 
 
-def math500(row: Row, output: str) -> Ruling:
+@each_output
+def math500(row: Row, output: Output) -> Score:
     """The answer is Minerva's closing sentence, or else the last box. Without either, math-verify finds it."""
-    stated, gold = _stated(output), str(row["answer"])
-    answer = (_last_boxed(stated) or stated.strip("$")) if stated else _last_boxed(output)
-    found = parse(stated) if "$" in answer.replace("\\$", "") else _formula(answer) if answer else parse(output)
+    stated, gold = _stated(output.written), str(row["answer"])
+    answer = (_last_boxed(stated) or stated.strip("$")) if stated else _last_boxed(output.written)
+    found = parse(stated) if "$" in answer.replace("\\$", "") else _formula(answer) if answer else parse(output.written)
     right = "".join(answer.split()) == "".join(gold.split()) or verify(_formula(gold), found)
-    return Ruling({"math_verify": right, "exact_match": _minerva(stated or answer, gold)}, _spelled(found))
+    return Score({"math_verify": right, "exact_match": _minerva(stated or answer, gold)}, _spelled(found))
 
 
-def math500_lm_eval(row: Row, output: str) -> Ruling:
+@each_output
+def math500_lm_eval(row: Row, output: Output) -> Score:
     """lm-eval needs Minerva's sentence for `exact_match`, and has math-verify search both whole solutions."""
-    stated = _stated(output)
-    right = verify(parse(row["solution"]), parse(output))
-    return Ruling({"exact_match": _minerva(stated, row["answer"]), "math_verify": right}, _normalized(stated) or None)
+    stated = _stated(output.written)
+    right = verify(parse(row["solution"]), parse(output.written))
+    return Score({"exact_match": _minerva(stated, row["answer"]), "math_verify": right}, _normalized(stated) or None)

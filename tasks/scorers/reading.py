@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from evalq.tasks.data.splits import Row
 from evalq.tasks.scorers.matching import RULES
+from evalq.tasks.scorers.score import Row
 
 NO_ANSWER = "unanswerable"
 Scores = dict[str, float]

@@ -1,8 +1,12 @@
 """Open-vocabulary accuracy on one table: only the label, followed by the terminator, is right."""
 
 import math
+from collections.abc import Sequence
 
-from evalq.tasks.records import Exchange, Instance, Record, Statistics
+from evalq.tasks.prompting.decoding import Decoding
+from evalq.tasks.records import Exchange, Instance, Outcome, Record, Statistics
+from evalq.tasks.scorers.recording import aligned, count_outputs, each_sample, first_record, instance_record
+from evalq.tasks.scorers.score import Score
 from evalq.tasks.tables.definition import TableDefinition, TableItem, TableShard, instance_id
 
 
@@ -15,9 +19,8 @@ def _rank_credit(exchange: Exchange, label: str) -> float:
     return tied[0] / sum(tied)
 
 
-def score(definition: TableDefinition, shard: TableShard, item: TableItem, exchange: Exchange) -> Record:
-    output, label, labels = exchange.generated[0], item.row.label, shard.question.labels
-    gold = next(iter(exchange.scored), None)
+def _score(definition: TableDefinition, shard: TableShard, label: str, exchange: Exchange) -> Score:
+    output, labels = exchange.generated[0], shard.question.labels
     correct = output.stop is not None and output.text == label
     counts = {
         "weight": 1,
@@ -30,14 +33,31 @@ def score(definition: TableDefinition, shard: TableShard, item: TableItem, excha
     balanced = len(shard.items) / len(shard.class_sizes) / shard.class_sizes[label]  # each class weighs the same
     counts |= {"balanced_accuracy": correct * balanced, "balanced_weight": balanced}
     ranked = {"rank_accuracy": float(_rank_credit(exchange, label))} if definition.rank_labels else {}
-    if gold:
+    for gold in exchange.scored[:1]:
         counts |= {"gold_logprob": gold.logprob, "logprob": gold.logprob, "tokens": gold.tokens}
         counts["gold_bytes"] = len(label.encode()) + 1  # the terminator counts as one, as its spelling is the model's
     # Every table weighs the same in its suite, however many rows it has.
-    statistics: Statistics = {name: value / len(shard.items) for name, value in (counts | ranked).items()}
+    sums: Statistics = {name: value / len(shard.items) for name, value in (counts | ranked).items()}
+    answered = output.stop is not None and output.text in labels
+    vote = output.text if output.stop else None
+    return Score(ranked, output.text, correct=correct, cause=None if answered else "no_answer", vote=vote, sums=sums)
+
+
+def _record(definition: TableDefinition, shard: TableShard, item: TableItem, exchange: Exchange) -> Record:
+    output, label = exchange.generated[0], item.row.label
     instance = Instance(
-        instance_id(shard.table, item.row), exchange.prompt, label, output.text + (output.stop or ""), correct,
-        gold.logprob if gold else None, exchange.shots, answer=output.text, finish_reason=output.finish_reason,
-        part=shard.table, thought=output.thought, scores=ranked,
+        instance_id(shard.table, item.row), exchange.prompt, label, output.text + (output.stop or ""), None,
+        exchange.scored[0].logprob if exchange.scored else None, exchange.shots, finish_reason=output.finish_reason,
+        part=shard.table, thought=output.thought,
     )  # fmt: skip
-    return Record(instance, statistics, item.cluster, vote=output.text if output.stop else None)
+    return first_record(instance, _score(definition, shard, label, exchange), item.cluster)
+
+
+def score(definition: TableDefinition, shard: TableShard, exchanges: Sequence[Exchange], decoding: Decoding) -> Outcome:
+    if reason := next((exchange.left_out for exchange in exchanges if exchange.left_out), None):
+        return Outcome([], shard.table, left_out=reason)
+    records = []
+    for item, exchange in zip(shard.items, exchanges, strict=True):
+        samples = [_record(definition, shard, item, sample) for sample in each_sample(exchange)]
+        records.append(instance_record(exchange, samples, "accuracy", decoding, cut_on_purpose=True))
+    return Outcome(aligned(records), shard.table, counts=count_outputs(exchanges, decoding))

@@ -1,58 +1,50 @@
-"""Scores one instance of a text benchmark, by the rule of its shape."""
+"""Scores a text shard: each instance by the rule of its shape, and then by the task's own scorer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
-from evalq.tasks.records import Exchange, Instance, Record, Statistics
-from evalq.tasks.requests import Scored
+from evalq.errors import ScorerError
+from evalq.tasks.prompting.decoding import Decoding
+from evalq.tasks.records import Exchange, Instance, Outcome, Record, Statistics
 from evalq.tasks.scorers import bleu
 from evalq.tasks.scorers.choice import pick
 from evalq.tasks.scorers.matching import Match, normalized, same_answer
-from evalq.tasks.text.definition import Example, ShapeName, TextDefinition, TextItem
+from evalq.tasks.scorers.recording import aligned, count_outputs, each_sample, first_record, instance_record
+from evalq.tasks.scorers.score import Output, Score
+from evalq.tasks.text.definition import Example, ShapeName, TextDefinition, TextItem, TextShard
 
 _BLEUS = ("bleu", "sacrebleu", "sacrebleu_intl")
 
 
-@dataclass(frozen=True)
-class _Judgement:
-    output: str | None
-    correct: bool | None
-    gold: Scored | None
-    statistics: Statistics
-    scores: dict[str, float] = field(default_factory=dict)
-    answer: str | None = None
-    vote: str | None = None
+def _choice(definition: TextDefinition, example: Example, exchange: Exchange) -> Score:
+    return pick(definition, example, exchange.scored)
 
 
-def _choice(definition: TextDefinition, example: Example, exchange: Exchange) -> _Judgement:
-    picked = pick(definition, example, exchange.scored)
-    return _Judgement(picked.output, picked.correct, exchange.scored[example.gold], picked.statistics, picked.scores)
-
-
-def _completion(definition: TextDefinition, example: Example, exchange: Exchange) -> _Judgement:
+def _completion(definition: TextDefinition, example: Example, exchange: Exchange) -> Score:
     gold = exchange.scored[example.gold]
     best = next((answer for answer in exchange.scored if answer.greedy), gold)
-    statistics: Statistics = dict.fromkeys(("accuracy", *definition.lm_eval_metrics), float(best.greedy))
-    statistics |= {"accuracy_last_token": float(gold.last_greedy), "words": example.words}
-    return _Judgement(best.predicted.strip(), best.greedy, gold, statistics)
+    sums: Statistics = dict.fromkeys(("accuracy", *definition.lm_eval_metrics), float(best.greedy))
+    sums |= {"accuracy_last_token": float(gold.last_greedy), "words": example.words}
+    return Score({}, best.predicted.strip(), correct=best.greedy, sums=sums)
 
 
-def _answer(definition: TextDefinition, example: Example, exchange: Exchange) -> _Judgement:
+def _generation(definition: TextDefinition, example: Example, exchange: Exchange) -> Score:
     text, match = exchange.generated[0].text, definition.match or Match()
     accepted = [target.removeprefix(definition.gap) for target in example.targets]
     answer, correct = match.extract(text), match.accepts(text, accepted)
     if not accepted:  # only the task's own scorer can judge it
-        return _Judgement(text.strip(), None, None, {}, answer=answer)
-    scores = dict.fromkeys(definition.lm_eval_metrics, float(correct))
+        return Score({}, answer, cause=None if answer else "no_answer")
+    values = dict.fromkeys(definition.lm_eval_metrics, float(correct))
     for name, rule in definition.rules:
-        scores[name] = float(answer is not None and same_answer(answer, accepted, rule, definition.language))
+        values[name] = float(answer is not None and same_answer(answer, accepted, rule, definition.language))
     if definition.flexible_match:
-        scores["flexible_match"] = float(definition.flexible_match.accepts(text, accepted))
+        values["flexible_match"] = float(definition.flexible_match.accepts(text, accepted))
     if exchange.generated[0].unfinished_thought:
-        answer, correct, scores = None, False, dict.fromkeys(scores, 0.0)
-    statistics: Statistics = {**scores, "accuracy": float(correct)}
-    gold = next(iter(exchange.scored), None)
-    return _Judgement(text.strip(), correct, gold, statistics, scores, answer, _vote(definition, text))
+        answer, correct, values = None, False, dict.fromkeys(values, 0.0)
+    vote = _vote(definition, text)
+    cause = None if vote else "no_answer"
+    return Score(values, answer, correct=correct, cause=cause, vote=vote, sums={"accuracy": float(correct)})
 
 
 def _vote(definition: TextDefinition, text: str) -> str | None:
@@ -62,59 +54,79 @@ def _vote(definition: TextDefinition, text: str) -> str | None:
     return answer and (normalized(answer, rule, definition.language) if rule else match.reduced(answer))
 
 
-def _translation(definition: TextDefinition, example: Example, exchange: Exchange) -> _Judgement:
+def _translation(definition: TextDefinition, example: Example, exchange: Exchange) -> Score:
     output, reference = exchange.generated[0].text.strip(), example.targets[0].strip()
     counts = {
         name: bleu.sentence_statistics(name, output, reference, definition.language)
         for name in _BLEUS + definition.lm_eval_metrics
     }
-    scores = {"sacrebleu": bleu.corpus_score("sacrebleu", counts["sacrebleu"])}
-    return _Judgement(output, None, next(iter(exchange.scored), None), dict(counts), scores)
+    values = {"sacrebleu": bleu.corpus_score("sacrebleu", counts["sacrebleu"])}
+    return Score(values, cause=None if output else "no_answer", sums=dict(counts))
 
 
-def _passage(definition: TextDefinition, example: Example, exchange: Exchange) -> _Judgement:
+def _passage(definition: TextDefinition, example: Example, exchange: Exchange) -> Score:
     sizes: dict[str, float] = {"words": example.words}
     sizes |= {"bytes": example.size or len(example.context.encode())} if definition.shape == "document" else {}
-    return _Judgement(None, None, exchange.scored[0], dict(sizes), sizes)
+    return Score(sizes)
 
 
-_JUDGES: dict[ShapeName, Callable[[TextDefinition, Example, Exchange], _Judgement]] = {
+_BY_SHAPE: dict[ShapeName, Callable[[TextDefinition, Example, Exchange], Score]] = {
     "choice": _choice,
     "completion": _completion,
-    "answer": _answer,
+    "answer": _generation,
     "translation": _translation,
     "stream": _passage,
     "document": _passage,
 }
 
 
-def score(definition: TextDefinition, item: TextItem, exchange: Exchange) -> Record:
-    example = item.example
-    judged = _JUDGES[definition.shape](definition, example, exchange)
-    statistics, likelihood = judged.statistics | {"weight": 1}, judged.gold
-    if likelihood:
-        statistics |= {"logprob": likelihood.logprob, "tokens": likelihood.tokens}
-    if likelihood and example.targets:
-        statistics |= {"gold_logprob": likelihood.logprob, "gold_bytes": len(example.targets[example.gold].encode())}
-    output = next(iter(exchange.generated), None)
+def _record(definition: TextDefinition, item: TextItem, exchange: Exchange) -> Record:
+    """The record of an exchange that has one output at most."""
+    example, output = item.example, next(iter(exchange.generated), None)
+    score = _BY_SHAPE[definition.shape](definition, example, exchange)
+    gold = next(iter(exchange.scored[0 if output else example.gold :]), None)
+    sums = dict(score.sums)
+    if gold:
+        sums |= {"logprob": gold.logprob, "tokens": gold.tokens}
+    if gold and example.targets:
+        sums |= {"gold_logprob": gold.logprob, "gold_bytes": len(example.targets[example.gold].encode())}
+    picked = score.answer if isinstance(score.answer, str) else None
     instance = Instance(
         id=item.id,
         prompt=exchange.prompt,
         gold=(example.contexts or example.targets or ("",))[example.gold].strip(),
-        output=judged.output,
-        correct=judged.correct,
-        logprob=likelihood.logprob if likelihood else None,
+        output=output.text.strip() if output else picked,
+        correct=None,
+        logprob=gold.logprob if gold else None,
         shots=exchange.shots,
         truncated=exchange.truncated,
-        scores=judged.scores,
-        answer=judged.answer,
         finish_reason=output.finish_reason if output else None,
         part=example.part,
         thought=output.thought if output else None,
     )
-    return Record(instance, statistics, item.cluster, example.part, vote=judged.vote)
+    score = replace(score, sums=sums, answer=score.answer if output else None)
+    return first_record(instance, score, item.cluster, example.part)
 
 
-def signatures(definition: TextDefinition) -> dict[str, str]:
+def score(
+    definition: TextDefinition,
+    shard: TextShard,
+    exchanges: Sequence[Exchange],
+    decoding: Decoding,
+    on_instance: Callable[[str], None],
+) -> Outcome:
+    records = []
+    for item, exchange in zip(shard.items, exchanges, strict=True):
+        samples, own = [], None
+        for sample in each_sample(exchange):
+            on_instance(item.id)
+            samples.append(_record(definition, item, sample))
+        if definition.scorer:
+            outputs = [Output.of(output) for output in exchange.generated or [samples[0].instance.output or ""]]
+            own = definition.scorer.score(item.example.row or {}, outputs, partial(on_instance, item.id))
+        records.append(instance_record(exchange, samples, definition.metric, decoding, own))
+        if differing := set(records[0].custom) ^ set(records[-1].custom):
+            raise ScorerError(f"it gives {min(differing)} for some instances only")
     names = _BLEUS + definition.lm_eval_metrics if definition.shape == "translation" else ()
-    return bleu.signatures(names, definition.language)
+    signatures = bleu.signatures(names, definition.language)
+    return Outcome(aligned(records), signatures=signatures, counts=count_outputs(exchanges, decoding))

@@ -35,6 +35,10 @@ def judged(tmp_path, name, row, *outputs, **options):
     return records(frozen, model)[0]
 
 
+def scored(scorer, row, output):
+    return next(scorer(row, [output]))
+
+
 @pytest.fixture
 def sandbox():
     if problem := execution.sandbox_problem():
@@ -54,7 +58,7 @@ def sandbox():
     ],
 )
 def test_a_number(output, right):
-    assert maths.gsm8k({"answer": "So.\n#### 1,029"}, output).passed == {"math_verify": right}
+    assert scored(maths.gsm8k, {"answer": "So.\n#### 1,029"}, output).values == {"math_verify": right}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +75,7 @@ def test_a_number(output, right):
     ],
 )
 def test_a_formula(gold, output, verified, published):
-    assert maths.math500({"answer": gold}, output).passed == {"math_verify": verified, "exact_match": published}
+    assert scored(maths.math500, {"answer": gold}, output).values == {"math_verify": verified, "exact_match": published}
 
 
 def test_samples_vote_by_the_headlines_rule(tmp_path):
@@ -187,15 +191,17 @@ def test_bbh_is_read_from_its_authors_files(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_every_gold_answer_is_right():
     for row in real_rows("gsm8k"):
-        assert maths.gsm8k(row, row["answer"]).passed["math_verify"], row
+        assert scored(maths.gsm8k, row, row["answer"]).values["math_verify"], row
     for row in real_rows("math500"):
         stated = f"Final Answer: The final answer is ${row['answer']}$. I hope it is correct."
-        assert all(all(maths.math500(row, output).passed.values()) for output in (stated, row["solution"])), row
+        assert all(all(scored(maths.math500, row, output).values.values()) for output in (stated, row["solution"])), row
 
 
 @pytest.mark.slow
 def test_every_reference_solution_passes(sandbox):
-    outcomes = {row["task_id"]: programs.humaneval(row, row["canonical_solution"]) for row in real_rows("humaneval")}
-    outcomes |= {row["task_id"]: programs.mbpp(row, row["code"]) for row in real_rows("mbpp")}
+    outcomes = {
+        row["task_id"]: scored(programs.humaneval, row, row["canonical_solution"]) for row in real_rows("humaneval")
+    }
+    outcomes |= {row["task_id"]: scored(programs.mbpp, row, row["code"]) for row in real_rows("mbpp")}
     assert len(outcomes) == 664
     assert not {task: each.answer for task, each in outcomes.items() if each.answer != execution.PASSED}

@@ -6,6 +6,7 @@ import pytest
 import sacrebleu
 
 from evalq.errors import InputError, ScorerError
+from evalq.tasks.requests import OPTIONS
 from tests.support.data_files import task
 from tests.support.scripted import Scripted, freeze, records, scores
 
@@ -98,3 +99,44 @@ def test_a_bad_scorer_is_found_at_submit(tmp_path, scorer, source, cause):
     (tmp_path / "rules.py").write_text(source)
     with pytest.raises(InputError, match=cause):
         freeze(*task(tmp_path, f"{WRITING}scorer: {scorer}", [{"gold": "Oslo"}]))
+
+
+OWN = """
+import evalq.tasks.scorers.score as api
+
+def whole(row, outputs):
+    word = next(iter(outputs[0].split()[1:]), None)
+    return api.Score(word == row["gold"], word, f"it ended in {outputs[0].finish_reason}")
+
+@api.each_output
+def each(row, output):
+    word = next(iter(output.split()[1:]), None)
+    return api.Score({"accuracy": word == row["gold"]}, word)
+
+def too_few(row, outputs):
+    return [1]
+"""
+
+
+def own_record(folder, function, *outputs):
+    (folder / "rules.py").write_text(OWN)
+    sampling = {"temperature": 1, "samples": len(outputs)}
+    frozen = freeze(*task(folder, f"{WRITING}scorer: rules.py:{function}", [{"gold": "Oslo"}]), **sampling)
+    waiting = list(outputs)
+    model = Scripted(lambda prompt: waiting.pop(0) if waiting else "")
+    model.options = OPTIONS
+    return records(frozen, model)[0]
+
+
+def test_a_users_scorer_gives_the_extracted_answer_and_an_explanation(tmp_path):
+    right, silent = (own_record(tmp_path, "whole", output).instance for output in ("In Oslo", "Well"))
+    assert (right.correct, right.answer, right.cause, right.scores["whole"]) == (True, "Oslo", None, 1)
+    assert right.explanation.startswith("it ended in")
+    assert (silent.correct, silent.answer, silent.cause) == (False, None, "no_answer")
+
+
+def test_a_users_scorer_of_each_output_gets_pass_at_k_and_votes(tmp_path):
+    found = own_record(tmp_path, "each", "In Oslo", "At Oslo", "In Bergen", "Well").statistics
+    assert [found[name] for name in ("accuracy", "pass@4", "majority_vote", "cause:no_answer")] == [0.5, 1, 1, 0.25]
+    with pytest.raises(ScorerError, match="one score for each output"):
+        own_record(tmp_path, "too_few", "a", "b")
