@@ -43,7 +43,7 @@ def corpus_files(paths: Iterable[Path], seen: set[str]) -> Iterator[Path]:
 
 
 def blocks(path: Path, charset: Charset) -> Iterator[Block]:
-    """Raises whatever the file's reader raises, after the blocks that came before the damage."""
+    """A file's blocks. A damaged file gives those before the damage, and then its reader's error."""
     from fsspec.compression import compr
 
     if not path.is_file():
@@ -66,7 +66,7 @@ def blocks(path: Path, charset: Charset) -> Iterator[Block]:
         is_json, line = ending in (".jsonl", ".ndjson", ".json"), 1
         for piece in _whole_lines(chunks) if is_json else overlapping(chunks, (b" ", b"\n")):
             yield Block("json" if is_json else "text", piece, file.tell(), line)
-            line += piece.count(b"\n") if is_json else 0
+            line += piece.count(b"\n", 0, None if is_json else _next_start(piece, (b" ", b"\n")))
 
 
 def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -82,17 +82,22 @@ def _whole_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 def overlapping(chunks: Iterable[AnyStr], spaces: tuple[AnyStr, AnyStr]) -> Iterator[AnyStr]:
     """The chunks, cut again at spaces, each starting with the end of the one before."""
     text = spaces[0][:0]
-
-    def space_before(end: int) -> int:
-        found = max(text.rfind(space, max(end - _OVERLAP, 0), end) for space in spaces)
-        return found if found >= 0 else end
-
     for chunk in chunks:
         if len(text) > 4 * _OVERLAP:
-            yield text[: (cut := space_before(len(text)))]
-            text = text[space_before(cut - _OVERLAP) :]
+            yield (piece := text[: _space_before(text, len(text), spaces)])
+            text = text[_next_start(piece, spaces) :]
         text += chunk
     yield text
+
+
+def _next_start(piece: AnyStr, spaces: tuple[AnyStr, AnyStr]) -> int:
+    """Where in a piece the next one starts."""
+    return _space_before(piece, len(piece) - _OVERLAP, spaces)
+
+
+def _space_before(text: AnyStr, end: int, spaces: tuple[AnyStr, AnyStr]) -> int:
+    found = max(text.rfind(space, max(end - _OVERLAP, 0), end) for space in spaces)
+    return found if found >= 0 else end
 
 
 def _parquet(path: Path) -> Iterator[Block]:
@@ -116,7 +121,8 @@ def documents(block: Block) -> tuple[list[str], str | None]:
     text, texts, problem = block.content.decode(errors="replace"), [], None
     # The ends of a piece of text may lie within a letter, and the file may hold that sign itself.
     if "\ufffd" in text and text.strip("\ufffd").count("\ufffd") > block.content.count("\ufffd".encode()):
-        problem = "some of its bytes are not text in its encoding, which --encoding can name"
+        line = block.first_line + text.count("\n", 0, text.index("\ufffd", len(text) - len(text.lstrip("\ufffd"))))
+        problem = f"line {line} is not text in its encoding; name that, as in --encoding cp1252"
     if block.kind == "text":
         return [text], problem
     lines = re.split("\r\n?|\n", text) if "\r" in text else text.split("\n")

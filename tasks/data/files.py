@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 
 from evalq.errors import InputError
 from evalq.tasks.data import text
-from evalq.tasks.data.grid import checked_width, delimited_rows, table_from
+from evalq.tasks.data.delimited import delimited_rows
+from evalq.tasks.data.grid import checked_width, table_from
 
 _PARQUET = (".parquet", ".pq")
 

@@ -1,19 +1,20 @@
 """OpenML tasks as Parquet files in the cache.
 
 The `openml` client has no time-outs, no locks and global settings, so it runs in a process of its own, under a lock,
-and only complete files reach the cache.
+and with a deadline. Only complete files reach the cache.
 """
 
 import json
 import logging
 import os
-import socket
 import tempfile
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import retry, retry_if_exception_type, retry_if_not_exception_type, stop_after_attempt, wait_exponential
 
 from evalq.errors import UnavailableError, describe
 from evalq.locks import locked
@@ -22,6 +23,14 @@ from evalq.tasks.packing import digest
 from evalq.tasks.pool import process_pool
 
 _DATABASE_IS_BUSY = 107  # one of OpenML's error codes
+_TABLE_TIMEOUTS = 40  # a whole table may take this many times as long as a task's description
+
+
+class _TimedOutError(OfflineError):
+    """The client passed its deadline, which is too long a wait to repeat."""
+
+
+_WORTH_RETRYING = retry_if_exception_type(OfflineError) & retry_if_not_exception_type(_TimedOutError)
 
 
 def openml_task(sources: Sources, task: int) -> tuple[Path, str, bool]:
@@ -32,31 +41,49 @@ def openml_task(sources: Sources, task: int) -> tuple[Path, str, bool]:
         if not about.exists():
             with sources.asking("openml", tries=2):  # one large table may time out on a sound server
                 sources.say(f"downloading OpenML task {task}")
-                try:
-                    process_pool(1).submit(_download, task, about, sources.openml_server, sources.timeout).result()
-                except BrokenExecutor as error:
-                    raise UnavailableError(f"OpenML task {task}: the client died. Check the memory left") from error
+                with tempfile.TemporaryDirectory(dir=folder) as cache:  # the client keeps three copies of a table
+                    _fetch(sources, task, about, cache)
     stored = json.loads(about.read_text())
     return about.with_suffix(".parquet"), stored["target"], stored["regression"]
 
 
-@retry(retry=retry_if_exception_type(OfflineError), stop=stop_after_attempt(3), wait=wait_exponential(), reraise=True)
-def _download(task: int, about: Path, server: str | None, timeout: float) -> None:
-    os.environ["OPENML_CACHE_DIR"] = str(about.parent / "client")  # or importing it makes a folder in the user's home
+@retry(retry=_WORTH_RETRYING, stop=stop_after_attempt(3), wait=wait_exponential(), reraise=True)
+def _fetch(sources: Sources, task: int, about: Path, cache: str) -> None:
+    pool: Any = process_pool(1)
+
+    def within(seconds: float | None, step: Callable[..., None], *arguments: object) -> None:
+        pool.submit(step, *arguments).result(seconds)
+
+    try:
+        within(None, _configure, cache, sources.openml_server)
+        within(sources.timeout, _describe, task)
+        within(_TABLE_TIMEOUTS * sources.timeout, _download, task, about)
+    except TimeoutError:
+        pool.shutdown(kill_workers=True)
+        raise _TimedOutError("OpenML does not answer (it timed out)") from None
+    except BrokenExecutor as error:
+        raise UnavailableError(f"OpenML task {task}: the client died. Check the memory left") from error
+
+
+def _configure(cache: str, server: str | None) -> None:
+    os.environ["OPENML_CACHE_DIR"] = cache  # or importing it makes a folder in the user's home
     import openml
-    import requests
 
     logging.disable()
     openml.config.set_retry_policy("human", n_retries=1)
     openml.config.server = server or openml.config.server
-    # The client's two HTTP libraries ask for no time-out and for five minutes, so the limit goes on the sockets.
-    socket.setdefaulttimeout(timeout)
-    socket.socket.settimeout = lambda *unused: None  # type: ignore[method-assign]
+    openml.config.set_root_cache_directory(cache)
+
+
+@contextmanager
+def _client_errors(task: int) -> Iterator[None]:
+    """Turn the client's errors into evalq's, so that whatever is wrong with one task does not stop the rest."""
+    import openml
+    import requests
+
     try:
-        with tempfile.TemporaryDirectory(dir=about.parent) as cache:
-            openml.config.set_root_cache_directory(cache)  # it keeps three copies of a table
-            _store(openml.tasks.get_task(task, download_splits=False), about)
-    except Exception as error:  # whatever is wrong with one task must not stop the rest
+        yield
+    except Exception as error:
         # A gateway's page for 502, 503 or 504 is not in OpenML's own form of an error.
         foreign = type(error) is openml.exceptions.OpenMLServerError or error.args == ("oml:error",)
         if foreign or isinstance(error, requests.RequestException) or getattr(error, "code", 0) == _DATABASE_IS_BUSY:
@@ -64,22 +91,37 @@ def _download(task: int, about: Path, server: str | None, timeout: float) -> Non
         raise UnavailableError(f"OpenML task {task}: {describe(error)}") from None
 
 
-def _store(task: Any, about: Path) -> None:
+def _describe(task: int) -> None:
+    """Put the task's description in the client's cache."""
     import openml
-    import pandas
 
-    if not getattr(task, "target_name", None):
-        raise ValueError("it has no target, so it is neither classification nor regression")
-    pandas.factorize = lambda values: [values]  # the client tries it on a list, which pandas 3 refuses
-    dataset = task.get_dataset()
-    frame, _, categorical, _ = dataset.get_data()  # without the id and the ignored columns
-    for name, is_category in zip(frame.columns, categorical, strict=True):
-        if isinstance(frame[name].dtype, pandas.SparseDtype):
-            frame[name] = frame[name].sparse.to_dense()
-            nominal = next((each.nominal_values for each in dataset.features.values() if each.name == name), None)
-            if is_category and nominal:  # sparse files give a category's index
-                frame[name] = frame[name].map(dict(enumerate(nominal)))
-    frame.to_parquet(about.with_suffix(".parquet"), index=False)
+    with _client_errors(task):
+        if not getattr(openml.tasks.get_task(task, download_splits=False), "target_name", None):
+            raise ValueError("it has no target, so it is neither classification nor regression")
+
+
+def _download(number: int, about: Path) -> None:
+    import openml
+
+    with _client_errors(number):
+        task = openml.tasks.get_task(number, download_splits=False)
+        dataset = openml.datasets.get_dataset(task.dataset_id, download_data=True)
+        sparse = dataset.format.lower() == "sparse_arff" and not dataset.parquet_file
+        frame = _from_sparse_arff(dataset) if sparse else dataset.get_data()[0]
+        frame.to_parquet(about.with_suffix(".parquet"), index=False)
     regression = isinstance(task, openml.tasks.OpenMLRegressionTask)
     with written_whole(about) as part:
         part.write_text(json.dumps({"target": task.target_name, "regression": regression}))
+
+
+def _from_sparse_arff(dataset: Any) -> Any:
+    """The table without its id and ignored columns. The client's own reader of this format fails with pandas 3."""
+    import arff
+    import pandas
+
+    with Path(dataset.data_file).open(encoding="utf-8") as file:
+        parsed = arff.load(file)
+    kinds = dict(parsed["attributes"])
+    frame = pandas.DataFrame(parsed["data"], columns=list(kinds))
+    frame = frame.astype({name: "float32" for name, kind in kinds.items() if isinstance(kind, str)})
+    return frame.drop(columns=[dataset.row_id_attribute, *(dataset.ignore_attribute or ())], errors="ignore")

@@ -12,7 +12,7 @@ from evalq.errors import UnavailableError
 
 
 class OfflineError(UnavailableError):
-    """A host does not answer, so nothing on it can be had."""
+    """A host does not answer, so nothing on it is available."""
 
 
 @dataclass
@@ -56,6 +56,6 @@ def written_whole(path: Path) -> Iterator[Path]:
 
 
 def signature(path: Path) -> list[str | int]:
-    """Changes whenever the file's content may have."""
+    """A file's path, size and times, which change whenever its content may have."""
     status = path.stat()
     return [os.fspath(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]

@@ -22,6 +22,7 @@ MAX_GZIP_BYTES = 256 << 20
 MAX_LINE_CHARACTERS = 16 << 20
 MAX_JSON_DEPTH = 100
 _SPARE_DEPTH = 200 - MAX_JSON_DEPTH  # pydantic's parser stops at 200 levels
+_NAME_THE_ENCODING = "Save it as UTF-8, or name its encoding, as in --encoding cp1252."
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a surrogate stands for a byte that could not be decoded
 
 
@@ -53,7 +54,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Charset:
-    """How bytes become text: as Unicode if they are that, else in `encoding`, else in Windows-1252 or Latin-1."""
+    """How bytes become text: as Unicode if they are that, and else in the `encoding` that the user names."""
 
     encoding: str | None = None
     note: Callable[[str], None] = logging.getLogger("evalq").warning
@@ -65,20 +66,22 @@ class Charset:
             raise InputError(f'There is no encoding "{self.encoding}". Name one such as cp1251 or shift_jis.') from None
 
     def of(self, path: Path, head: bytes, rest: Iterable[bytes] = ()) -> str:
-        """A file's encoding. UTF-8 with a few stray bytes counts as UTF-8, so that reading it fails on them."""
+        """A file's encoding. One `--encoding` serves many files, so those that are in Unicode do not take it."""
         found: str = json.detect_encoding(head)
-        if found == "utf-8":
-            texts = map(codecs.getincrementaldecoder(found)("surrogateescape").decode, chain([head], rest))
-            letters = "".join(re.sub("[\0-\x7f]+", "", text) for text in texts if not text.isascii())
-            if not letters:
-                return self.encoding or found
-            if (sound := len(letters.encode(errors="ignore").decode())) < len(letters):
-                western = "latin-1" if re.search("[\udc81\udc8d\udc8f\udc90\udc9d]", letters) else "cp1252"
-                found = self.encoding or (found if 2 * sound >= len(letters) else western)
+        if found == "utf-8" and self.encoding and not _is_utf8(head, rest):
+            found = self.encoding
         if not codecs.lookup(found).name.startswith("utf-8"):
-            advice = "" if self.encoding or found.startswith("utf") else " (--encoding names another)"
-            self.note(f"{path.name} was read as {found}{advice}")
+            self.note(f"{path.name} was read as {found}")
         return found
+
+
+def _is_utf8(head: bytes, rest: Iterable[bytes]) -> bool:
+    """Whether the bytes are UTF-8 and no mere ASCII, which some encodings of Japanese also look like."""
+    texts = map(codecs.getincrementaldecoder("utf-8")().decode, chain([head], rest))
+    try:
+        return sum(not text.isascii() for text in texts) > 0
+    except UnicodeDecodeError:
+        return False
 
 
 UNNAMED = Charset()
@@ -92,13 +95,13 @@ def text_lines(path: Path, charset: Charset = UNNAMED) -> Iterator[str]:
         with opened(path, "rb") as file:
             chunks = islice(iter(partial(file.read, 1 << 20), b""), (limit >> 20) + 1)
             encoding = charset.of(path, next(chunks, b""), chain(chunks, [b"\n"]))
-            check_size(path, file.tell(), limit)
+            check_size(path, file.seek(limit + 1) if opened is gzip.open else 0, limit)
         with opened(path, "rt", encoding=encoding, errors="surrogateescape") as text:
             for at, line in enumerate(iter(partial(text.readline, MAX_LINE_CHARACTERS + 1), ""), 1):
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise InputError(f"Line {at} of {path} is over the limit of {MAX_LINE_CHARACTERS:,} characters.")
                 if _NOT_TEXT.search(line):
-                    raise InputError(f"Line {at} of {path} is not text in {encoding}. Mend it, or give --encoding.")
+                    raise InputError(f"Line {at} of {path} is not text in {encoding}. {_NAME_THE_ENCODING}")
                 yield line.lstrip("\ufeff")  # files that were joined carry each one's mark
 
 

@@ -9,7 +9,7 @@ from evalq.tasks.packing import digest
 
 
 def web_file(sources: Sources, url: str, sha256: str | None = None, *, offline: bool = False) -> Path:
-    """A download that does not have `sha256` never reaches the cache."""
+    """The local copy of a URL. A download that does not have `sha256` never reaches the cache."""
     import pooch
 
     path = sources.cache / "web" / ((sha256 or digest(url))[:16] + PurePosixPath(url).suffix)

@@ -40,7 +40,7 @@ def test_planted_items_are_found_in_every_format_and_nothing_else_is(tmp_path):
     files = {
         "0.txt": f"Before it. {disguised(0)}\0 After it.".encode(),
         "1.txt": disguised(1).encode("utf-16"),
-        "2.md": item(2).encode("cp1252"),
+        "2.md": item(2).encode("utf-8-sig"),
         "3.jsonl": lines("other", unicodedata.normalize("NFD", disguised(3)), item(9).replace("nobody", "somebody")),
         "4.json.gz": gzip.compress(lines("other")) + gzip.compress(lines(disguised(4))),
         "5.jsonl.zst": zstd(lines("other")) + zstd(lines(disguised(5))),
