@@ -2,10 +2,16 @@
 
 import hashlib
 import json
+import sys
 import zlib
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache
 from typing import Any
+
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
 
 
 def canonical(value: Any) -> bytes:

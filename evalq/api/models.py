@@ -72,7 +72,7 @@ def _new_names(found: Sequence[KnownModel], old: str, new: str) -> list[tuple[Kn
 
 
 def rename(old: Name, new: str, *, say: Say = log) -> dict[str, str]:
-    """Rename a model, or a series with its checkpoints, in the ledger and in MLflow. Gives each name's new one."""
+    """Rename a model, or a series with its checkpoints, in the ledger and in MLflow. Returns each name's new one."""
     names.check_name(new)
     with results_ledger(settings := Settings.load()) as ledger:
         lookup, given = Lookup(ledger), os.fspath(old)
@@ -96,16 +96,22 @@ def rename(old: Name, new: str, *, say: Say = log) -> dict[str, str]:
     return {model.name: name for model, name, _ in changes}
 
 
+def _to_forget(ledger: Ledger, given: str) -> list[KnownModel]:
+    """The models that `given` stands for. Hidden ones count only if it stands for none that is listed."""
+    try:
+        found = Lookup(ledger).models(given)
+    except InputError:
+        found = Lookup(ledger, hidden=True).models(given)
+    return [alias for each in found for alias in each.aliases]
+
+
 def forget(model: Name, *more: Name, dry_run: bool = False, say: Say = log) -> Forgotten:
     """Delete models' results from the ledger and from MLflow, but for what other models and `watch` need.
 
-    A name means every set of weights that it has stood for. With `dry_run`, only say what would go.
+    A name means the weights that `models` lists under it. With `dry_run`, only say what would go.
     """
     with results_ledger(settings := Settings.load()) as ledger:
-        lookup, doomed = Lookup(ledger, hidden=True), []
-        for found, is_group in map(lookup.meant, listed([model, *more])):
-            members = {each.name for each in found}
-            doomed += [each for each in lookup.known if each.name in members] if is_group else found
+        doomed = [each for given in listed([model, *more]) for each in _to_forget(ledger, given)]
         forgotten = inventory.forget(ledger, sorted(doomed, key=names.in_training_order), dry_run=dry_run)
         if not dry_run:
             update_mlflow(settings, ledger, say)

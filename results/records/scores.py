@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 
 from evalq.tasks.conditions import Conditions
+from evalq.tasks.metrics import Metric, metric_named
+from evalq.tasks.packing import digest, set_fields
 
 DEFAULT_BACKEND = "transformers"
 NO_DTYPE = "unknown"
@@ -56,6 +58,10 @@ class Summary:
     cost: Cost = Cost()
     environment: dict[str, str] = field(default_factory=dict)
     """The device, and the libraries' versions."""
+    metrics: tuple[Metric, ...] = ()
+    """Those that the job defines itself."""
+    causes: dict[str, float] = field(default_factory=dict)
+    """By `records.Cause`, the share of the outputs that were lost to it."""
 
     @property
     def headline(self) -> Estimate | None:
@@ -68,6 +74,7 @@ class Summary:
             for suffix, value in vars(score).items():
                 if value is not None:
                     numbers[name if suffix == "value" else f"{name}_{suffix}"] = value
+        numbers |= {f"{cause}_share": share for cause, share in self.causes.items()}
         return numbers | {f"baseline_{name}": value for name, value in self.baselines.items()}
 
 
@@ -99,7 +106,7 @@ class Run:
     notes: tuple[str, ...] = ()
     tags: dict[str, str] = field(default_factory=dict)
     limits: str | None = None
-    """Each benchmark's limit, if its submission had several. None where version 0.1.0 gave each limit a leaderboard."""
+    """Each benchmark's limit, if its submission had several."""
     metrics: tuple[str, ...] = ()
     """Those that its task lists."""
     imported: str = ""
@@ -107,6 +114,27 @@ class Run:
     plain_data: str = ""
     """What `data` would be without a chat template and a terminator, which belong to the model."""
     backend: str = DEFAULT_BACKEND
+    version: str = ""
+    """The hash of its task and all of that task's data, whatever the limit, k and conditions. Empty if not known."""
+    higher_is_better: dict[str, bool] = field(default_factory=dict)
+    """What its task declares, by metric."""
+    private: bool = False
+    """Its rows are shown and exported only when the user asks."""
+
+    @property
+    def settings(self) -> str:
+        """A hash of its conditions, dtype and back end. Within a cell, a later run with the same hash replaces it."""
+        return digest([set_fields(self.conditions), self.computed_with])[:16]
+
+    def has_version_of(self, other: "Run") -> bool:
+        """Whether both are of one version of their task. The SQL views apply the same rule.
+
+        Where a version is not known, the rows stand in for it. A protocol or a seed may pick other rows.
+        """
+        if self.version and other.version:
+            return self.version == other.version
+        ours, theirs = self.conditions, other.conditions
+        return self.rows == other.rows or (ours.protocol, ours.seed) != (theirs.protocol, theirs.seed)
 
     @property
     def computed_with(self) -> str:
@@ -156,7 +184,15 @@ class Result:
     finished: float
     pruned: bool = False
     clean: Clean | None = None
+    submitted: float = 0
+    """When it was last asked for, in seconds since 1970."""
+    outdated: str = ""
+    """Why no verdict may rest on it: a later version of its task was submitted, and has no result."""
 
     @property
     def notes(self) -> tuple[str, ...]:
         return self.run.notes + self.summary.notes
+
+    def metric(self, name: str = "") -> Metric:
+        """The metric of that name, or the headline, with the direction that the task declares."""
+        return metric_named(name or self.summary.metric, self.summary.metrics, self.run.higher_is_better)

@@ -2,22 +2,22 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
-
-import zstandard
+from dataclasses import asdict, dataclass, replace
 
 from evalq.errors import InputError
 from evalq.results.records.exchanges import pack_prompts, unpack_prompts
-from evalq.tasks.packing import Blob, canonical, digest, pack, set_fields
+from evalq.tasks.packing import Blob, canonical, digest, pack, set_fields, zstd
 from evalq.tasks.records import Instance, Outcome
 
 FORMAT = 2
 """Format 1 keeps an instance's prompt in `text`, and has no stored responses."""
+_SCORED = ("id", "row_id", "part", "correct", "logprob", "scores", "shots", "truncated", "finish_reason", "cause")
 
 
 @dataclass(frozen=True)
 class Stored:
+    """An evaluated shard, packed for the ledger."""
+
     n: int
     statistics: bytes
     text: bytes
@@ -39,6 +39,7 @@ def store(outcome: Outcome) -> Stored:
         "truncated": sum(instance.truncated for instance in instances),
         "counts": outcome.counts,
         "metrics": records[0].custom if records else (),
+        "declared": [asdict(metric) for metric in outcome.metrics],
         "ids": [instance.id for instance in instances],
         "shots": [instance.shots for instance in instances],
         "clusters": [record.cluster for record in records],
@@ -50,17 +51,17 @@ def store(outcome: Outcome) -> Stored:
 
 
 def _pack_text(instances: Sequence[Instance]) -> bytes:
-    return zstandard.compress(canonical([set_fields(replace(instance, prompt="")) for instance in instances]), 9)
+    return zstd.compress(canonical([set_fields(replace(instance, prompt="")) for instance in instances]), 9)
 
 
 def read_text(text: bytes, prompts: bytes | None = None) -> list[Instance]:
-    instances = [Instance(**fields) for fields in json.loads(zstandard.decompress(text))]
+    instances = [Instance(**fields) for fields in json.loads(zstd.decompress(text))]
     if prompts is None:
         return instances
     return [replace(each, prompt=prompt) for each, prompt in zip(instances, unpack_prompts(prompts), strict=True)]
 
 
 def without_text(text: bytes) -> bytes:
-    """The same instances with their scores, but no prompt, gold answer, output or thought."""
-    written: dict[str, Any] = dict.fromkeys(("output", "answer", "thought", "outputs", "samples"))
-    return _pack_text([replace(instance, prompt="", gold="", **written) for instance in read_text(text)])
+    """The same instances with their scores, and none of what was asked or written."""
+    blank = Instance("", "", "", None, None, None, 0)
+    return _pack_text([replace(blank, **{name: getattr(each, name) for name in _SCORED}) for each in read_text(text)])

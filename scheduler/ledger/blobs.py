@@ -5,12 +5,12 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from evalq.scheduler.ledger.database import upsert
-from evalq.scheduler.ledger.schema import blobs, jobs, records, responses, shards
+from evalq.scheduler.ledger.schema import blobs, jobs, records, rerun_records, responses, runs, shards
 from evalq.tasks.packing import Blob
 
 
 def keep(db: sa.Connection, values: Iterable[Blob]) -> None:
-    """Those that are there already get a lock, so that `prune` cannot take them before they are referred to."""
+    """Store the blobs. Those that are stored already are locked, so that `prune` cannot delete them meanwhile."""
     data = {blob.hash: blob.data for blob in values}
     stored = sa.select(blobs.c.hash).where(blobs.c.hash.in_(data)).with_for_update(read=True, key_share=True)
     if missing := sorted(data.keys() - set(db.scalars(stored))):
@@ -22,8 +22,9 @@ def data_of(name: sa.ColumnElement[str] | str) -> sa.ScalarSelect[bytes]:
 
 
 def drop_unused(db: sa.Connection) -> int:
-    """Gives the bytes freed. A later submission brings its frozen shards again."""
-    references = shards.c.blob, records.c.prompts, responses.c.prompts, jobs.c.row_ids
+    """Delete the blobs that nothing refers to, and return the bytes freed."""
+    prompts = (table.c.prompts for table in (records, rerun_records, responses))
+    references = shards.c.blob, jobs.c.row_ids, runs.c.task_files, *prompts
     used = (sa.exists().where(column == blobs.c.hash) for column in references)
     unused = sa.select(blobs.c.hash).where(~sa.or_(*used)).correlate(None).with_for_update(skip_locked=True)
     return sum(db.scalars(blobs.delete().where(blobs.c.hash.in_(unused)).returning(sa.func.length(blobs.c.data))))

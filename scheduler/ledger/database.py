@@ -72,6 +72,8 @@ def on_network(path: Path) -> bool:
 
 
 class Ledger:
+    """A connection pool to one ledger, which is created or migrated when it is opened."""
+
     def __init__(self, url: str, *, patience: float = 30) -> None:
         """PostgreSQL ends a transaction that stands idle for `patience` seconds, so a frozen worker holds no lock."""
         self._name = redact(url)
@@ -158,7 +160,9 @@ class Ledger:
             with self.write() as db:
                 if not self.file:
                     db.execute(sa.select(sa.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
-                upgrade(db, self._name)
+                had_secrets = upgrade(db, self._name)
+            if had_secrets:  # they would stay in the file's free pages
+                self.compact()
 
     def compact(self) -> None:
         """Give freed space back to the disk. PostgreSQL reuses it by itself."""

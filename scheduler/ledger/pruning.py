@@ -3,14 +3,14 @@
 import sqlalchemy as sa
 
 from evalq.results.records import storage
-from evalq.scheduler.ledger import blobs, publications
+from evalq.scheduler.ledger import blobs, publications, schema
 from evalq.scheduler.ledger.database import NOW, Ledger
 from evalq.scheduler.ledger.records import DONE
 from evalq.scheduler.ledger.schema import attempts, jobs, locations, records, responses, runs, shards
 
 
 def prune(ledger: Ledger, seconds: float, *, dry_run: bool = False) -> tuple[int, int]:
-    """Drop the text of jobs that ended over `seconds` ago. Gives their number and the bytes freed."""
+    """Drop the text of jobs that ended over `seconds` ago. Returns their number and the bytes freed."""
     with ledger.read() as db:
         keys = db.scalars(sa.select(jobs.c.key).where(DONE, ~jobs.c.pruned, jobs.c.finished <= NOW - seconds)).all()
     freed = 0
@@ -20,10 +20,13 @@ def prune(ledger: Ledger, seconds: float, *, dry_run: bool = False) -> tuple[int
                 freed += _prune_job(db, key, dry_run)
     pruned = sa.select(jobs.c.key).where(DONE, jobs.c.finished <= NOW - seconds)
     old = (responses.c.finished <= NOW - seconds) & responses.c.key.not_in(sa.select(shards.c.responses))
+    outputs = schema.outputs
+    idle = (outputs.c.finished <= NOW - seconds) & outputs.c.job.not_in(sa.select(shards.c.job))
     size = sa.func.length(responses.c.data) + sa.func.length(responses.c.questions)
     with ledger.write() as db:
         db.execute(records.update().where(records.c.job.in_(pruned), records.c.prompts.is_not(None)), {"prompts": None})
         db.execute(attempts.delete().where(attempts.c.job.in_(pruned)))
+        freed += sum(db.scalars(outputs.delete().where(idle).returning(sa.func.length(outputs.c.data))))
         freed += sum(db.scalars(responses.delete().where(old).returning(size))) + blobs.drop_unused(db)
         if dry_run:
             db.rollback()
@@ -49,8 +52,10 @@ def _prune_job(db: sa.Connection, key: str, dry_run: bool) -> int:
 def needed_origins(ledger: Ledger) -> set[str]:
     """The folders and addresses from which unfinished jobs may load their models."""
     models = sa.select(runs.c.fingerprint).where(runs.c.job.in_(sa.select(shards.c.job)))
+    judges = sa.select(jobs.c.definition["judge_model"]["fingerprint"].as_string())
+    needed = sa.union(models, judges.where(jobs.c.key.in_(sa.select(shards.c.job))))
     with ledger.read() as db:
-        found = db.scalars(sa.select(locations.c.location).where(locations.c.fingerprint.in_(models))).all()
+        found = db.scalars(sa.select(locations.c.location).where(locations.c.fingerprint.in_(needed))).all()
     return {each[part]["origin"] for each in found for part in ("model", "tokenizer", "adapter") if each.get(part)}
 
 

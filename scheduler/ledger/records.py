@@ -7,8 +7,9 @@ from typing import Any, Literal
 import sqlalchemy as sa
 from pydantic import TypeAdapter
 
+from evalq.errors import InputError
 from evalq.results.records import storage
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import Clean, Result, Run, Summary
 from evalq.scheduler.ledger import blobs, publications
 from evalq.scheduler.ledger.database import Ledger, clock, replace_rows
@@ -19,22 +20,23 @@ from evalq.tasks.packing import unpack
 from evalq.tasks.records import Instance
 
 RUN, SUMMARY = TypeAdapter(Run), TypeAdapter(Summary)
-DONE = jobs.c.state == State.DONE
-Group = Literal["id", "summary", "series"]
+DONE = jobs.c.summary.is_not(None)
+"""Whether a job has a result. It keeps it while it is run again, and if that fails."""
+Group = Literal["id", "job", "summary", "series"]
 
 
 def _results(ledger: Ledger, condition: sa.ColumnElement[bool]) -> dict[str, Result]:
-    columns = sa.select(runs.c.id, runs.c.run, jobs.c.summary, jobs.c.finished, jobs.c.pruned).join_from(runs, jobs)
+    columns = sa.select(*runs.c["id", "run", "submitted"], *jobs.c["summary", "finished", "pruned"])
     with ledger.read() as db:
-        rows = db.execute(columns.where(condition, DONE).order_by(runs.c.submitted, runs.c.id)).all()
-    return {
-        name: Result(RUN.validate_python(run), SUMMARY.validate_python(summary), finished, pruned)
-        for name, run, summary, finished, pruned in rows
-    }
+        rows = db.execute(columns.join_from(runs, jobs).where(condition, DONE).order_by(*runs.c["submitted", "id"]))
+        return {
+            name: Result(RUN.validate_python(run), SUMMARY.validate_python(summary), finished, pruned, submitted=when)
+            for name, run, when, summary, finished, pruned in rows
+        }
 
 
 def results_in(ledger: Ledger, group: Group, ids: Collection[str], *, hidden: bool = False) -> dict[str, Result]:
-    """By run id, in the order of their latest submission."""
+    """The results of these runs, jobs, summaries or series by run id, in the order of their latest submission."""
     return _results(ledger, runs.c[group].in_(ids) & (sa.true() if hidden else ~runs.c.hidden))
 
 
@@ -66,13 +68,37 @@ def of_models(models: Collection[KnownModel]) -> sa.ColumnElement[bool]:
     return runs.c.model.in_({name for name, _ in pairs}) & sa.tuple_(runs.c.model, runs.c.fingerprint).in_(pairs)
 
 
-def results_of(ledger: Ledger, models: Collection[KnownModel], *, hidden: bool = False) -> dict[str, Result]:
-    """By run id, in the order of their latest submission."""
-    return _results(ledger, of_models(models) & (sa.true() if hidden else ~runs.c.hidden))
+def results_of(
+    ledger: Ledger,
+    models: Collection[KnownModel],
+    *,
+    hidden: bool = False,
+    among: sa.ColumnElement[bool] | None = None,
+) -> dict[str, Result]:
+    """The models' results by run id, in the order of their latest submission. `among` is a condition on `runs`."""
+    conditions = [of_models(models), *([] if hidden else [~runs.c.hidden]), *([] if among is None else [among])]
+    return _results(ledger, sa.and_(*conditions))
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """A run that was asked for and not cancelled, and whose job is queued or has failed."""
+
+    run: Run
+    submitted: float
+    state: State
+
+
+def unfinished_of(ledger: Ledger, models: Collection[KnownModel]) -> list[Unfinished]:
+    query = sa.select(runs.c.run, runs.c.submitted, jobs.c.state).join_from(runs, jobs)
+    query = query.where(of_models(models), ~runs.c.hidden, ~DONE, jobs.c.state != State.CANCELLED)
+    with ledger.read() as db:
+        rows = db.execute(query.order_by(runs.c.submitted)).all()
+    return [Unfinished(RUN.validate_python(run), submitted, State(state)) for run, submitted, state in rows]
 
 
 def runs_of(ledger: Ledger, models: Collection[KnownModel]) -> dict[str, Run]:
-    """By id, whether or not their jobs are done."""
+    """The models' runs by id, whether or not their jobs are done."""
     return _runs(ledger, of_models(models) & ~runs.c.hidden)
 
 
@@ -87,9 +113,11 @@ def _runs(ledger: Ledger, condition: sa.ColumnElement[bool]) -> dict[str, Run]:
 
 
 def job_keys(ledger: Ledger, prefix: str) -> dict[str, State]:
-    query = sa.select(jobs.c.key, jobs.c.state).where(jobs.c.key.startswith(prefix, autoescape=True))
+    """Up to two jobs whose keys start with `prefix`. One that has a result is done, also while it is run again."""
+    state = sa.case((DONE, State.DONE.value), else_=jobs.c.state)
+    query = sa.select(jobs.c.key, state).where(jobs.c.key.startswith(prefix, autoescape=True))
     with ledger.read() as db:
-        return {key: State(state) for key, state in db.execute(query.limit(2))}
+        return {key: State(found) for key, found in db.execute(query.limit(2))}
 
 
 def is_pruned(ledger: Ledger, key: str) -> bool:
@@ -97,9 +125,10 @@ def is_pruned(ledger: Ledger, key: str) -> bool:
         return bool(db.scalar(sa.select(jobs.c.pruned).where(jobs.c.key == key)))
 
 
-def known_jobs(ledger: Ledger, keys: Collection[str]) -> set[str]:
+def flawed(ledger: Ledger, keys: Collection[str]) -> set[str]:
+    """Those of the jobs whose results are marked as possibly wrong."""
     with ledger.read() as db:
-        return set(db.scalars(sa.select(jobs.c.key).where(jobs.c.key.in_(keys))))
+        return set(db.scalars(sa.select(jobs.c.key).where(jobs.c.key.in_(keys), jobs.c.flaw.is_not(None))))
 
 
 def in_first_format(ledger: Ledger, keys: Collection[str]) -> set[str]:
@@ -117,12 +146,12 @@ def last_submitted(ledger: Ledger, source: str) -> tuple[Run, JobSpec] | None:
     return (RUN.validate_python(row.run), JobSpec(**row.spec)) if row else None
 
 
-def sample(ledger: Ledger, key: str) -> Sample:
+def sample(ledger: Ledger, key: str) -> InstanceStats:
     query = sa.select(records.c.format, records.c.statistics).where(records.c.job == key).order_by(records.c.number)
     with ledger.read() as db:
         rows = db.execute(query).all()
     storage.check_format(max((row.format for row in rows), default=0))
-    return Sample.of([unpack(row.statistics) for row in rows])
+    return InstanceStats.of([unpack(row.statistics) for row in rows])
 
 
 def row_ids(db: sa.Connection, key: str) -> dict[str, str]:
@@ -131,15 +160,17 @@ def row_ids(db: sa.Connection, key: str) -> dict[str, str]:
 
 
 def instances(ledger: Ledger, key: str) -> Iterator[Instance]:
-    """In order. One shard is in memory at a time, and no transaction stays open."""
+    """A job's instances, in order. One shard is in memory at a time, and no transaction stays open."""
+    listing = sa.select(records.c.number, records.c.finished).where(records.c.job == key).order_by(records.c.number)
     with ledger.read() as db:
-        numbers = db.scalars(sa.select(records.c.number).where(records.c.job == key).order_by(records.c.number)).all()
-        named = row_ids(db, key)
+        shards, named = db.execute(listing).all(), row_ids(db, key)
     prompts = blobs.data_of(records.c.prompts).label("prompts")
-    for number in numbers:
+    for number, finished in shards:
         with ledger.read() as db:
-            of_shard = (records.c.job == key) & (records.c.number == number)
-            row = db.execute(sa.select(records.c.format, records.c.text, prompts).where(of_shard)).one()
+            of_shard = (records.c.job == key) & (records.c.number == number) & (records.c.finished == finished)
+            row = db.execute(sa.select(records.c.format, records.c.text, prompts).where(of_shard)).first()
+        if row is None:
+            raise InputError(f"The result of job {key[:12]} was replaced or forgotten while it was read. Try again.")
         storage.check_format(row.format)
         for each in storage.read_text(row.text, row.prompts):
             yield replace(each, row_id=named[each.id]) if each.id in named else each
@@ -161,10 +192,9 @@ class OverlapCheck:
 
 
 def store_overlap(ledger: Ledger, check: OverlapCheck) -> None:
-    """It takes the place of the last check of the same corpus. If both name models, it concerns them all."""
+    """Replace the last check of the same files. If both checks name models, the new one concerns them all."""
     table = overlap_checks
-    pathless = (table.c.files == "") & (table.c.corpus == check.corpus)  # version 0.1.0 kept only the name
-    same = table.delete().where(table.c.rows == check.rows, (table.c.files == check.files) | pathless)
+    same = table.delete().where(table.c.rows == check.rows, table.c.files == check.files)
     with ledger.write() as db:
         earlier = [name for models in db.scalars(same.returning(table.c.models)) for name in models]
         models = sorted({*earlier, *check.models}) if check.models else []
@@ -185,5 +215,5 @@ def with_clean(ledger: Ledger, result: Result) -> Result:
 
     found = {instance for check in checks for instance in check.matches}
     dirty, score = clean_score(result.summary.metric, sample(ledger, run.key), found)
-    corpora, complete = ", ".join(check.corpus for check in checks), all(check.complete for check in checks)
+    corpora, complete = ", ".join(dict.fromkeys(c.corpus for c in checks)), all(c.complete for c in checks)
     return replace(result, clean=Clean(corpora, dirty, score, complete, checks[-1].checked))

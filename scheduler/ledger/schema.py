@@ -1,6 +1,6 @@
 """The ledger's tables. A change here needs a migration in `migrations/versions`, and a new `HEAD`.
 
-The views `scores` and `all_scores` read `runs` and `jobs`; `migrations/versions/results_database.py` defines them.
+The SQL views that users read are defined in `migrations/views.py`.
 """
 
 from sqlalchemy import (
@@ -18,7 +18,7 @@ from sqlalchemy import (
     Text,
 )
 
-HEAD = "0006"
+HEAD = "0007"
 metadata = MetaData(naming_convention={"ix": "ix_%(table_name)s_%(column_0_N_name)s"})
 
 # Frozen shards and prompts, by content.
@@ -46,6 +46,7 @@ jobs = Table(
     Column("finished", Double),
     Column("pruned", Boolean, nullable=False, default=False),
     Column("row_ids", Text, ForeignKey("blobs.hash"), index=True),  # `Frozen.row_ids`
+    Column("flaw", Text),  # why its result may be wrong; such a result stays readable, and is not reused
     Index(None, "state", "finished"),
 )
 
@@ -76,9 +77,17 @@ shards = Table(
     Column("not_before", Double, nullable=False, default=0),
     Column("since", Double, nullable=False, default=0),  # when `until` or `not_before` was last set
     Column("waiting", Text),  # why it was postponed
-    Index(None, "job", "number", unique=True),
-    Index(None, "answered", "needs_gpu"),
+    Column("slice", Integer, nullable=False, default=0),
+    Column("slices", Integer, nullable=False, default=1),
+    Column("judging", Boolean, nullable=False, default=False),
+    Column("work_key", Text, nullable=False, default=""),  # shards with one work key never run side by side
+    Column("routes", JSON(none_as_null=True)),
+    Index(None, "job", "number", "slice", unique=True),
+    Index("ix_shards_by_model", "model_key", "answered", "needs_gpu", "priority", "id"),
+    Index("ix_shards_by_work", "work_key", "answered", "until"),
 )
+Index("ix_shards_by_lane", shards.c.answered, shards.c.needs_gpu, shards.c.priority.desc(), shards.c.id)
+Index("ix_shards_by_stage", shards.c.answered, shards.c.priority.desc(), shards.c.id)
 
 # Rows are only added. All of one key together answer the instances of a shard, for any job.
 responses = Table(
@@ -96,20 +105,47 @@ responses = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
-records = Table(
-    "records",
+# The keys of the stored responses that a job reads, whichever job they were computed for.
+job_responses = Table(
+    "job_responses",
     metadata,
-    Column("job", Text, ForeignKey("jobs.key"), primary_key=True),
-    Column("number", Integer, primary_key=True),
-    Column("format", Integer, nullable=False),
-    Column("n", Integer, nullable=False),
+    Column("job", Text, primary_key=True),
+    Column("key", Text, primary_key=True, index=True),
+)
+
+# Single generated outputs: those of an unfinished shard, and judgments.
+outputs = Table(
+    "outputs",
+    metadata,
+    Column("scope", Text, primary_key=True),
+    Column("request", Text, primary_key=True),
+    Column("job", Text, nullable=False, index=True),
     Column("cost", JSON, nullable=False),
     Column("environment", JSON, nullable=False),
-    Column("finished", Double, nullable=False, index=True),
-    Column("statistics", LargeBinary, nullable=False),
-    Column("text", LargeBinary, nullable=False),
-    Column("prompts", Text, ForeignKey("blobs.hash"), index=True),  # format 1 has them in `text`
+    Column("finished", Double, nullable=False),
+    Column("data", LargeBinary, nullable=False),
 )
+
+
+def _records(name: str) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("job", Text, ForeignKey("jobs.key"), primary_key=True),
+        Column("number", Integer, primary_key=True),
+        Column("format", Integer, nullable=False),
+        Column("n", Integer, nullable=False),
+        Column("cost", JSON, nullable=False),
+        Column("environment", JSON, nullable=False),
+        Column("finished", Double, nullable=False, index=True),
+        Column("statistics", LargeBinary, nullable=False),
+        Column("text", LargeBinary, nullable=False),
+        Column("prompts", Text, ForeignKey("blobs.hash"), index=True),  # format 1 has them in `text`
+    )
+
+
+records = _records("records")
+rerun_records = _records("rerun_records")  # they replace a job's records once they are complete
 
 runs = Table(
     "runs",
@@ -129,6 +165,19 @@ runs = Table(
     Column("run", JSON, nullable=False),
     Column("hidden", Boolean, nullable=False, default=False),  # deleted in MLflow, or forgotten but a baseline
     Column("renamed", Boolean, nullable=False, default=False),  # later submissions of its source take its name
+    Column("settings", Text, nullable=False, default=""),  # `Run.settings`
+    Column("task_files", Text, ForeignKey("blobs.hash"), index=True),  # `Frozen.files`
+)
+
+# A submission that was planned before a rename takes the new name.
+renames = Table(
+    "renames",
+    metadata,
+    Column("old", Text, primary_key=True),
+    Column("fingerprint", Text, primary_key=True),
+    Column("new", Text, nullable=False),
+    Column("series", Text),
+    Column("renamed", Double, nullable=False),
 )
 
 attempts = Table(
@@ -144,6 +193,7 @@ attempts = Table(
     Column("ended", Double),
     Column("outcome", Text),
     Column("error", Text),
+    Column("judging", Boolean, nullable=False, default=False),
 )
 
 submissions = Table(

@@ -4,6 +4,7 @@ Every writer locks a job's row before its shards, and several jobs in the order 
 """
 
 import secrets
+import time
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from evalq.errors import InputError
 from evalq.results.records.scores import Run
 from evalq.scheduler.ledger import blobs, publications, responses, schema
 from evalq.scheduler.ledger.database import NOW, Ledger, clock, replace_rows, upsert
+from evalq.scheduler.ledger.records import DONE, flawed
 from evalq.scheduler.ledger.schema import declines, entries, jobs, locations, records, runs, shards, submissions
 from evalq.scheduler.models.locations import Location
 from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, Job, State
@@ -27,6 +29,8 @@ if TYPE_CHECKING:  # it reads every built-in task, which a worker has no use for
 
 @dataclass(frozen=True)
 class Order:
+    """All that one submission writes to the ledger."""
+
     jobs: Sequence[Job]
     locations: Sequence[Location]
     experiment: str
@@ -37,25 +41,29 @@ class Order:
     rerun: bool = False
     to_ask: responses.ToAsk = field(default_factory=dict)
     """A shard that is listed with no position goes straight to a scorer."""
+    planned: float = field(default_factory=time.time)
+    """When its models got their names. A model that was renamed since then takes its new name."""
 
 
 def add(ledger: Ledger, order: Order) -> tuple[str, list[str]]:
-    """Record a submission, whole or not at all. Gives its id, and the keys of the jobs that have work left."""
+    """Record a submission, whole or not at all. Returns its id, and the keys of the jobs that have work left."""
     submission = secrets.token_hex(5)
     unique = {job.spec.key: job for job in order.jobs}
     with ledger.write() as db:
-        # This time says which submission is the latest, and which weights a name stands for. So it never goes back.
-        now = max(clock(db), db.scalar(sa.select(sa.func.max(submissions.c.created) + 0.001)) or 0)
         states = _lock_or_create(db, unique)
+        shown = _as_renamed(db, order)
+        now = _next_time(db, {run.model for run in shown})
         todo = [key for key in unique if order.rerun or states[key] != State.DONE]
         _enqueue(db, [unique[key] for key in todo], order)
         places = {each.id: each for each in sorted(order.locations, key=lambda each: each.id)}.values()
         rows = [{"id": p.id, "fingerprint": p.fingerprint, "location": asdict(p), "added": now} for p in places]
         replace_rows(db, locations, rows)
 
-        shown = _kept_apart(db, order) or order.jobs
-        ids = [RunIds.of(order.experiment, job.run) for job in shown]
-        named = {each.job: run_row(each, job.run, now) for each, job in zip(ids, shown, strict=True)}
+        ids = [RunIds.of(order.experiment, run) for run in shown]
+        named = {each.job: run_row(each, run, now) for each, run in zip(ids, shown, strict=True)}
+        read = [{"job": key, "key": name} for key, job in sorted(unique.items()) for name in job.responses_keys]
+        if read:
+            db.execute(upsert(db, schema.job_responses).on_conflict_do_nothing(), read)
         replace_rows(db, runs, [named[run] for run in sorted(named)])
         missing = [asdict(each) for each in order.unavailable]
         db.execute(submissions.insert().values(id=submission, created=now, unavailable=missing))
@@ -74,21 +82,45 @@ def add(ledger: Ledger, order: Order) -> tuple[str, list[str]]:
     return submission, todo
 
 
-def _kept_apart(db: sa.Connection, order: Order) -> list[Job] | None:
-    """Version 0.1.0 gave each limit of a suite MLflow runs of its own. A model or series that has those keeps them."""
-    if not any(job.run.limits for job in order.jobs):
-        return None
-    apart = [replace(job, run=replace(job.run, limits=None)) for job in order.jobs]
-    ids = [RunIds.of(order.experiment, job.run) for job in apart]
-    names = {each.series or each.job for each in ids}
-    query = sa.select(sa.func.coalesce(runs.c.series, runs.c.id)).where(runs.c.run["limits"].as_string().is_(None))
-    return apart if names == set(db.scalars(query.where(runs.c.id.in_(names) | runs.c.series.in_(names)))) else None
+def _next_time(db: sa.Connection, models: Collection[str]) -> float:
+    """The time of a new submission. It says which weights and which version are current, so it never goes back."""
+    imported = sa.select(sa.func.max(runs.c.submitted)).where(runs.c.model.in_(models))
+    latest = max(db.scalar(sa.select(sa.func.max(submissions.c.created))) or 0, db.scalar(imported) or 0)
+    return max(clock(db), latest + 0.001)
+
+
+def with_sound_keys(ledger: Ledger, wanted: Sequence[Job]) -> list[Job]:
+    """The same jobs, with a new key for each whose stored result is marked as possibly wrong."""
+    found = list(wanted)
+    while marked := flawed(ledger, [job.spec.key for job in found]):
+        found = [_with_next_key(job) if job.spec.key in marked else job for job in found]
+    return found
+
+
+def _with_next_key(job: Job) -> Job:
+    spec = replace(job.spec, corrected=job.spec.corrected + 1 if job.spec.corrected else True)
+    return replace(job, spec=spec, run=replace(job.run, key=spec.key))
+
+
+def _as_renamed(db: sa.Connection, order: Order) -> list[Run]:
+    """The order's runs, under the names that their models were given while it was being planned."""
+    later = sa.select(schema.renames).where(schema.renames.c.renamed > order.planned)
+    shown = [job.run for job in order.jobs]
+    for row in db.execute(later.order_by(schema.renames.c.renamed)):
+        shown = [
+            replace(run, model=row.new, series=row.series)
+            if (run.model, run.fingerprint) == (row.old, row.fingerprint)
+            else run
+            for run in shown
+        ]
+    return shown
 
 
 def run_row(ids: RunIds, run: Run, submitted: float) -> dict[str, Any]:
     columns = {name: getattr(run, name) for name in ("model", "source", "fingerprint", "benchmark", "k", "rows")}
     groups = {"id": ids.job, "summary": ids.summary, "series": ids.series, "leaderboard": ids.leaderboard}
-    return {"job": run.key, **groups, **columns, "submitted": submitted, "run": asdict(run), "hidden": False}
+    columns |= {"settings": run.settings, "run": asdict(run)}
+    return {"job": run.key, **groups, **columns, "submitted": submitted, "hidden": False}
 
 
 def _lock_or_create(db: sa.Connection, unique: dict[str, Job]) -> dict[str, str]:
@@ -104,6 +136,9 @@ def _lock_or_create(db: sa.Connection, unique: dict[str, Job]) -> dict[str, str]
         insert = upsert(db, jobs)
         frozen = {name: insert.excluded[name] for name in ("definition", "work", "row_ids")}
         db.execute(insert.on_conflict_do_update(index_elements=["key"], set_=frozen), rows)
+    # A job whose rerun was cancelled or has failed still has its result.
+    kept = jobs.update().where(jobs.c.key.in_(unique), DONE, jobs.c.state.in_([State.FAILED, State.CANCELLED]))
+    db.execute(kept.values(state=State.DONE, error=None))
     return dict(db.execute(sa.select(jobs.c.key, jobs.c.state).where(jobs.c.key.in_(unique))).all())
 
 
@@ -169,7 +204,7 @@ def find(ledger: Ledger, given: str | None) -> str | None:
 
 
 def cancel(ledger: Ledger, submission: str) -> tuple[int, int]:
-    """Gives the number of jobs that stop, and of those that go on for another submission."""
+    """Withdraw a submission. Returns how many jobs stop, and how many go on for another submission."""
     still_wanted = (entries.c.submission == submission) & entries.c.wanted
     with ledger.write() as db:
         keys = lock_queued(db, jobs.c.key.in_(sa.select(entries.c.job).where(still_wanted)))

@@ -17,7 +17,7 @@ from typing import Any
 
 from evalq.errors import InputError, describe, redact
 from evalq.results.records import storage
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import Cost, Estimate, Part, Run, Summary
 from evalq.results.statistics import jackknife
 from evalq.scheduler.models.inspection import step_of
@@ -25,6 +25,7 @@ from evalq.scheduler.models.names import IMPORTED, check_name
 from evalq.scheduler.models.refs import Naming
 from evalq.scheduler.queue.jobs import VERSION, JobSpec
 from evalq.scheduler.transfer.exports import MAX_BYTES, ExportedJob, ExportedRecords, ExportedRun
+from evalq.tasks.builtin.catalogue import LM_EVAL_NAMES
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.text import check_file
 from evalq.tasks.metrics import METRICS
@@ -33,7 +34,6 @@ from evalq.tasks.records import Instance, Outcome, Record, Statistics
 from evalq.tasks.scorers import bleu
 
 _STAMPED = re.compile(r".*_(\d{4}-\d\d-\d\dT[\d.-]+)\.json")
-_BENCHMARKS = {"lambada_openai": "lambada", "storycloze_2016": "storycloze", "nq_open": "nq"}
 _METRICS = {"bleu": "sacrebleu", "word_perplexity": "perplexity", "exact_match_flexible_extract": "flexible_match"}
 _HEADLINES = ("acc_norm", "acc", "exact_match", "sacrebleu", "bits_per_byte", "perplexity")
 _SECRET = re.compile(r"(?i)(token|key|secret|password|headers?)$")
@@ -223,7 +223,7 @@ class _ResultsFile:
         dtype, weights = dtype.removeprefix("torch."), digest([naming.source, content["config"].get("model_sha") or ""])
         spec = JobSpec(VERSION, weights, dtype, data, "harness", k, conditions.seed, conditions.limit)
         spec = replace(spec, backend="lm-eval", options=digest([name, finished, content["results"][name]]))
-        benchmark = _BENCHMARKS.get(name, name.replace("-", "_") if name.startswith("wmt") else name)
+        benchmark = LM_EVAL_NAMES.get(name, name)
         run = Run(spec.key, naming.name, weights, benchmark, k, conditions, dtype, data, source=naming.source)
         run = replace(run, series=naming.series, step=naming.step, notes=tuple(notes), imported=tool)
 
@@ -255,7 +255,7 @@ def _stored(records: list[Record]) -> list[storage.Stored]:
 
 def _measured(name: str, reported: float, shards: list[storage.Stored]) -> Estimate | None:
     """The score with evalq's interval, if the instances add up to what lm-eval reported."""
-    sample = Sample.of([unpack(shard.statistics) for shard in shards])
+    sample = InstanceStats.of([unpack(shard.statistics) for shard in shards])
     if not set(METRICS[name].needs) <= sample.columns.keys():
         return None
     found = jackknife.estimate(METRICS[name], sample)

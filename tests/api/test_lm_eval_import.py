@@ -38,7 +38,7 @@ def test_scores_and_samples_arrive_as_lm_eval_wrote_them(output, run, user):
         ("lambada", "acc"): theirs["lambada_openai"]["acc,none"],
         ("arc_easy", "acc_norm"): theirs["arc_easy"]["acc_norm,none"],
         ("gsm8k", "exact_match"): theirs["gsm8k"]["exact_match,strict-match"],
-        ("wikitext", "bits_per_byte"): theirs["wikitext"]["bits_per_byte,none"],
+        ("wikitext2", "bits_per_byte"): theirs["wikitext"]["bits_per_byte,none"],
         ("wmt16_de_en", "sacrebleu"): theirs["wmt16-de-en"]["bleu,none"],
         ("two_subjects", "acc"): theirs["two_subjects"]["acc,none"],
     }
