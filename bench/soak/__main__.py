@@ -25,7 +25,7 @@ import psutil
 from bench.soak import check, site, work
 from bench.soak.faults import Faults
 from bench.soak.work import Commands, Stream
-from evalq.results.tracking.tracker import QUIET_AND_QUICK
+from evalq.results.tracking.client import QUIET_AND_QUICK
 from evalq.scheduler.ledger.database import Ledger
 from tests.support import costless
 from tests.support.servers import MissingProgramError

@@ -14,6 +14,8 @@ from evalq.settings import Settings
 from evalq.submitting.local_services import LocalServices
 from evalq.submitting.options import check_queue
 from evalq.submitting.submission import links_of
+from evalq.scheduler.models.refs import DEFAULT_BACKEND
+from evalq.workers.backends import backend_named
 from evalq.workers.gpus import devices
 from evalq.workers.runtime.worker_pool import Supervisor
 
@@ -41,7 +43,8 @@ def work(
     for note in choice.notes:
         say(note)
     first = choice.devices[0]
-    if first.kind != "cpu" and settings.loader == devices.TORCH_LOADER and (reason := first.why_unusable()):
+    uses_torch = type(backend_named(DEFAULT_BACKEND, settings.backends)) is type(backend_named(DEFAULT_BACKEND))
+    if first.kind != "cpu" and uses_torch and (reason := first.why_unusable()):
         raise InputError(reason)
     locks = {device: device.try_lock(settings) if settings.embedded else None for device in choice.devices}
     for device in (device for device, lock in locks.items() if settings.embedded and device.gpus and not lock):

@@ -51,10 +51,9 @@ def test_a_failing_scorer_names_its_instance_and_keeps_the_responses(user):
     assert "ready on host" in (user.home / "logs/worker-host.log").read_text()
 
 
-def test_a_loader_serves_in_place_of_the_engine_and_status_knows_that_a_worker_is_starting(user):
-    loader = {"EVALQ_BACKENDS": "", "EVALQ_LOADER": "tests.support.costless:load"}
+def test_status_knows_that_a_worker_is_starting(user):
     model = costless.checkpoint(user.folder / "model")
-    user.run("submit", "--model", model, "--task", "lambada", "--k", 0, "--limit", 4, "--detach", **loader)
+    user.run("submit", "--model", model, "--task", "lambada", "--k", 0, "--limit", 4, "--detach")
     assert "no worker is alive" not in user.run("status")[0]
-    (job,) = user.json("status", "--wait", **loader)["jobs"]
+    (job,) = user.json("status", "--wait")["jobs"]
     assert (job["n"], job["cost"]["path"]) == (4, "costless")

@@ -44,14 +44,13 @@ class Child:
         self._what = "scorer" if lane == "scorer" else "model"
         device = device if lane == "device" else "none"
         setup = Setup(
-            device,
-            str(settings.cache),
-            settings.loader,
-            settings.backends,
-            settings.plain_path,
-            settings.vllm,
-            settings.concurrency,
-            settings.model_cache_gb,
+            device=device,
+            cache=str(settings.cache),
+            backends=settings.backends,
+            plain_path=settings.plain_path,
+            vllm=settings.vllm,
+            concurrency=settings.concurrency,
+            model_cache_gb=settings.model_cache_gb,
         )
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_WITHHELD)}
         environment |= {} if lane == "device" else {"CUDA_VISIBLE_DEVICES": ""}
