@@ -9,13 +9,13 @@ from statistics import median_high
 from bench.engine_peers import WINDOW
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
-from evalq.tasks.evaluation import evaluate
 from evalq.tasks.packing import unpack
 from evalq.tasks.protocols import PROTOCOLS
 from evalq.tasks.requests import Generate, Request, Response, Score, ScoreText
 from evalq.tasks.selection import benchmark_named
 from evalq.workers.engine.loading import files
 from evalq.workers.engine.loading.estimate import Estimator
+from tests.support.scripted import evaluate
 
 
 @dataclass(frozen=True)

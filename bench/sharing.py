@@ -20,13 +20,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from evalq.tasks.benchmark import Frozen
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
-from evalq.tasks.evaluation import evaluate
 from evalq.tasks.packing import unpack
 from evalq.tasks.protocols import PROTOCOLS
 from evalq.tasks.records import Record
 from evalq.tasks.requests import Model
 from evalq.tasks.selection import benchmark_named
 from evalq.workers.engine.loading.load import engine_for
+from tests.support.scripted import evaluate
 
 SHARED = PROTOCOLS["fast"]
 WAYS = {"shared": SHARED, "per instance": replace(SHARED, text_block=1)}

@@ -17,7 +17,7 @@ import torch
 
 from evalq.nightly.gating import SequentialSubmitter
 from evalq.nightly.watch import Policy, Watch
-from evalq.results.verdicts.compare import Gate
+from evalq.results.verdicts.compare import Thresholds
 from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
 from evalq.scheduler.ledger import leases
 from evalq.scheduler.ledger.database import Ledger
@@ -53,7 +53,7 @@ def engine(folder: str) -> Any:
 
 def watch(folder: Path, series: str) -> None:
     submitter = SequentialSubmitter.within(None, {"task": "lambada", "k": 0, "limit": 2048, "series": series})
-    policy = Policy(Gate(alpha=NIGHTLY_ALPHA, detect=2.5), None, False, None, 600, None)
+    policy = Policy(Thresholds(alpha=NIGHTLY_ALPHA, detect=2.5), None, False, None, 600, None)
     with Ledger(submitter.settings.ledger_url) as ledger:
 
         def work(*_: object) -> None:

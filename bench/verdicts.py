@@ -10,14 +10,14 @@ from statistics import fmean, median
 
 import numpy as np
 
-from evalq.results.records.instance_stats import Sample
-from evalq.results.verdicts.compare import Cell, Gate
+from evalq.results.records.instance_stats import InstanceStats
+from evalq.results.verdicts.compare import Cell, Thresholds
 from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
 from tests.support.simulated import SimulatedBenchmark, SimulatedSeries, drops_caught, false_alarms, judged, regressed
 
 SUITE = ((200, 1024, 2032, 5153) * 20)[:77]
 LAMBADA, NIGHTLY = 5153, (1024,) * 10
-WATCH, ADAPTIVE = Gate(alpha=0.005), Gate(alpha=NIGHTLY_ALPHA, detect=2.5)
+WATCH, ADAPTIVE = Thresholds(alpha=0.005), Thresholds(alpha=NIGHTLY_ALPHA, detect=2.5)
 
 
 def _nights(slopes: Sequence[float], rng: np.random.Generator) -> list[list[Cell]]:
@@ -50,7 +50,7 @@ def adaptive(months: int, rng: np.random.Generator, noise: float = 0, *, allow_f
     alarms, late, quiet = 0, list[bool](), list[Cell]()
     fallen: dict[float, list[Cell]] = {2.5: [], 5: [], 15: []}
 
-    def checkpoint(drop: float = 0) -> list[Sample]:
+    def checkpoint(drop: float = 0) -> list[InstanceStats]:
         return [each.run(0.5 + rng.normal(-drop, noise) / 100) for each in suite]
 
     for _ in range(months):
@@ -72,9 +72,11 @@ def adaptive(months: int, rng: np.random.Generator, noise: float = 0, *, allow_f
 
 
 def fixed(generator: np.random.Generator) -> None:
-    alarms = false_alarms([SimulatedBenchmark(n, generator) for n in SUITE], 1000, Gate())
+    alarms = false_alarms([SimulatedBenchmark(n, generator) for n in SUITE], 1000, Thresholds())
     print(f"compare, 77 cells: {alarms} of 1,000 pairs of equal models raise an alarm")
-    strictest = Gate(alpha=Gate().alpha / len(SUITE))  # Holm's bound while the other 76 cells stay as they are
+    strictest = Thresholds(
+        alpha=Thresholds().alpha / len(SUITE)
+    )  # Holm's bound while the other 76 cells stay as they are
     caught = drops_caught(SimulatedBenchmark(LAMBADA, generator), 3, 1000, strictest)
     print(f"compare, 77 cells: {caught} of 1,000 drops of 3 points on LAMBADA are caught")
     print(f"watch, 10 cells: {noisy_months(500, generator)} of 500 months of equal checkpoints raise an alarm")

@@ -4,17 +4,16 @@ import json
 import logging
 import os
 import secrets
-import subprocess
 import threading
 from pathlib import Path
 from typing import Any, Unpack
 
 from transformers import TrainerCallback
 
+from evalq import processes
 from evalq.errors import describe
 from evalq.options import checked
 from evalq.options.evaluation import SubmitOptions
-from evalq.scheduler import processes
 from evalq.scheduler.models import checkpoints, weights
 from evalq.scheduler.models.inspection import HOLDS
 from evalq.settings import rotate
@@ -65,7 +64,6 @@ class EvalqCallback(TrainerCallback):  # type: ignore[misc]
                 "evalq.nightly.handoff",
                 order,
                 env=environment,
-                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -21,14 +21,8 @@ from evalq.options.evaluation import Dtype
 from evalq.tasks.packing import digest
 
 # Their libraries read these from the environment alone.
-_CREDENTIALS: tuple[str, ...] = (
-    "HF_TOKEN",
-    "MLFLOW_TRACKING_USERNAME",
-    "MLFLOW_TRACKING_PASSWORD",
-    "MLFLOW_TRACKING_TOKEN",
-)
-_CREDENTIALS += ("OPENAI_API_KEY", "OPENAI_BASE_URL")
-_CREDENTIAL_PREFIXES = ("AWS_", "DATABRICKS_", "MLFLOW_S3_")
+_CREDENTIALS: tuple[str, ...] = ("HF_TOKEN", "OPENAI_API_KEY", "OPENAI_BASE_URL")
+_CREDENTIAL_PREFIXES = ("AWS_", "DATABRICKS_", "MLFLOW_")
 _MAX_LOG_BYTES = 10 << 20
 
 
@@ -53,7 +47,6 @@ class Settings(BaseSettings):
     allow_code_execution: bool = False
     unsandboxed_code: bool = False
     backends: str = ""
-    loader: str = "evalq.workers.engine.loading.load:load"
     vllm: str = "vllm"
     concurrency: int | None = Field(default=None, gt=0, le=4096)
     model_cache_gb: PositiveFloat = 200
@@ -86,8 +79,15 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls) -> Self:
         try:
-            for name, value in dotenv_values(".env", encoding="utf-8-sig").items():
-                if value and (name in _CREDENTIALS or name.startswith(_CREDENTIAL_PREFIXES)):
+            in_file = dotenv_values(".env", encoding="utf-8-sig")
+            if os.environ.get("EVALQ_LOADER") or in_file.get("EVALQ_LOADER"):
+                raise InputError(
+                    "EVALQ_LOADER is no longer read, so its model would not be used. Unset it, and add the model "
+                    "through EVALQ_BACKENDS, as CHANGELOG.md shows."
+                )
+            for name, value in in_file.items():
+                is_setting = name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
+                if value and not is_setting and (name in _CREDENTIALS or name.startswith(_CREDENTIAL_PREFIXES)):
                     os.environ.setdefault(name, value)
             settings = cls()
         except ValidationError as error:
@@ -161,7 +161,8 @@ class Settings(BaseSettings):
             return "cluster"
         if self.tracking_uri is None:
             return "home" if self.database_url is None else digest([socket.gethostname(), str(self.home)])[:16]
-        return digest(self.tracking_uri.rpartition("@")[2])[:16]
+        workspace = os.environ.get("MLFLOW_WORKSPACE", "")
+        return digest(self.tracking_uri.rpartition("@")[2] + workspace)[:16]
 
     @property
     def mlflow_address(self) -> str:

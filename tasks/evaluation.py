@@ -51,8 +51,7 @@ def _in_format(
 ) -> dict[int, Exchange]:
     """Ask with the job's decoding settings, and through the model's chat template if the job uses it."""
     decoding = _decoding(definition)
-    decoding.check(model)
-    chat = ChatFormat(model.chat, decoding.system, decoding.thinking) if definition.get("chat") else None
+    chat = decoding.chat_format(model) if definition.get("chat") else None
     forced = bool(chat and chat.opens_thought)
     return {at: replace(exchange, forced_thought=forced) for at, exchange in ask(decoding, chat).items()}
 
@@ -132,11 +131,6 @@ def score(
     `on_instance` is told a text instance's id before each of its outputs is scored, so that a failure can name it.
     """
     return _evaluator(definition).score(definition, shard, exchanges, on_instance)
-
-
-def evaluate(definition: Json, shard: Json, model: Model) -> Outcome:
-    """Both steps at once, with nothing stored between them."""
-    return score(definition, shard, list(ask(definition, shard, range(len(shard["items"])), model).values()))
 
 
 def first_prompt(definition: Json, shard: Json) -> tuple[str, str]:

@@ -13,7 +13,6 @@ from evalq.errors import ModelError
 FinishReason = Literal["stop", "eos", "length", "tool_calls", "blocked"]
 """A stop string, the end of the model's text or turn, the limit, calls of tools, or a server's filter or refusal."""
 Role = Literal["system", "developer", "user", "assistant", "tool"]
-OPTIONS = frozenset({"system", "thinking", "temperature"})
 
 
 @dataclass(frozen=True)

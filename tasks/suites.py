@@ -48,12 +48,12 @@ class Work:
         return replace(self, ks=ks, limit=limit, sets_k=sets_k, settings={**self.settings, **conditions})
 
 
-_CONDITIONS: dict[str, Any] = {
-    name: (kind | None, None) for name, kind in get_type_hints(Conditions).items() if name != "judge"
+_FIELDS: dict[str, Any] = {
+    "k": (Ks | None, None),
+    **{name: (kind | None, None) for name, kind in get_type_hints(Conditions).items() if name != "judge"},
+    "limit": (Count | None, None),
 }
-_Settings: Any = create_model(
-    "Settings", __base__=Section, **{"k": (Ks | None, None)} | _CONDITIONS | {"limit": (Count | None, None)}
-)
+_Settings: Any = create_model("Settings", __base__=Section, **_FIELDS)
 
 
 class _Entry(_Settings):  # type: ignore[misc]
@@ -133,7 +133,7 @@ def build(
     if not (is_suite(given) and given["tasks"]):
         raise InputError(f"{spec.where} is not a list of tasks. Write one a line, as `- lambada` or `- my.yaml`.")
     file = checked(_File, given, spec.where)
-    shared, work, members = _settings_of(file, spec.where), [], {}
+    shared, work, members = _settings_of(file, spec.where), [], dict[str, Member]()
     for number, listed in enumerate(file.tasks, 1):
         where = f"Entry {number} of {spec.where}"
         entry = checked(_Entry, {"task": listed} if isinstance(listed, str) else listed, where)
@@ -142,7 +142,7 @@ def build(
             if bool(entry.task) == bool(entry.suite):
                 raise InputError('it needs one of the fields "task" and "suite".')
             found = [each for task in entry.task or () for each in tasks_named(task, spec.folder)]
-            for each in found or suite_named(entry.suite, spec.folder):
+            for each in found or suite_named(str(entry.suite), spec.folder):
                 zero_shot = {"k": each.ks} if each.benchmark.zero_shot_only else {}
                 work.append(each := each.under({**shared, **zero_shot, **own}))
                 members[each.benchmark.name] = _member(each, entry.best_of, members.get(each.benchmark.name))

@@ -9,11 +9,11 @@ from evalq.errors import InputError
 from evalq.home import ledger_of
 from evalq.results.display import listing
 from evalq.results.records.scores import Result
-from evalq.results.tracking.deletions import deleted_runs
 from evalq.scheduler.ledger import inventory, records
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.models import names
 from evalq.scheduler.models.names import KnownModel
+from evalq.scheduler.publishing.deletions import hide_deleted
 from evalq.settings import Settings
 
 
@@ -21,8 +21,7 @@ from evalq.settings import Settings
 def results_ledger(settings: Settings) -> Iterator[Ledger]:
     """The ledger, with those results hidden whose runs were deleted in MLflow."""
     with ledger_of(settings) as ledger:
-        if not ledger.read_only and (deleted := deleted_runs(settings.mlflow_uri, settings.experiment)):
-            inventory.hide_deleted(ledger, settings.destination, deleted)
+        hide_deleted(settings, ledger)
         yield ledger
 
 

@@ -14,7 +14,7 @@ from evalq.options.flags import Name, listed
 from evalq.results.records.choose import choose, not_chosen, passed_over
 from evalq.results.reports.frame import scores_frame
 from evalq.results.reports.report import Report
-from evalq.results.verdicts.compare import Cell, Gate, Pair
+from evalq.results.verdicts.compare import Cell, Pair, Thresholds
 from evalq.results.verdicts.compare import compare as compare_pairs
 from evalq.scheduler.ledger import records
 from evalq.settings import Settings
@@ -45,7 +45,7 @@ def report(*models: Name, **selectors: Unpack[Selectors]) -> Report:
     return Report(tuple(shown), grid, (*notes, *passed_over(results, grid)), others, partial(_paired_test, settings))
 
 
-def _paired_test(settings: Settings, pairs: Sequence[Pair], gate: Gate) -> tuple[Cell, ...]:
+def _paired_test(settings: Settings, pairs: Sequence[Pair], gate: Thresholds) -> tuple[Cell, ...]:
     with ledger_of(settings) as ledger:
         return compare_pairs(pairs, partial(records.sample, ledger), gate)
 

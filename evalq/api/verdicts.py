@@ -13,7 +13,7 @@ from evalq.options.flags import Name, listed
 from evalq.options.verdicts import BestOptions, CompareOptions, Significance, Tolerance
 from evalq.results.display import listing
 from evalq.results.verdicts.best import Best, choose_best
-from evalq.results.verdicts.compare import Comparison, Gate
+from evalq.results.verdicts.compare import Comparison, Thresholds
 from evalq.results.verdicts.compare import compare as compare_pairs
 from evalq.results.verdicts.recipes import WITH_SEEDS, WITHOUT_SEEDS, RecipeComparison, compare_recipes
 from evalq.scheduler.ledger import records
@@ -23,7 +23,11 @@ from evalq.settings import Settings
 def best(series: Name, *more: Name, **options: Unpack[BestOptions]) -> Best:
     """The best checkpoint of a series, or the best of any models, and those that cannot be told from it."""
     options = checked(BestOptions, options)
-    given, gate, selectors = listed([series, *more]), Gate(**part(Significance, options)), part(Selectors, options)
+    given, gate, selectors = (
+        listed([series, *more]),
+        Thresholds(**part(Significance, options)),
+        part(Selectors, options),
+    )
     with results_ledger(Settings.load()) as ledger:
         lookup = Lookup(ledger)
         grid, notes = grid_of(lookup, models := lookup.all_of(given), selectors)
@@ -39,7 +43,7 @@ def compare(base: Name, new: Name, **options: Unpack[CompareOptions]) -> Compari
     A series stands for its last checkpoint. A pattern that matches several training runs stands for their recipe.
     """
     options = checked(CompareOptions, options)
-    gate, selectors, given = Gate(**part(Tolerance, options)), part(Selectors, options), listed([base, new])
+    gate, selectors, given = Thresholds(**part(Tolerance, options)), part(Selectors, options), listed([base, new])
     with results_ledger(Settings.load()) as ledger:
         lookup, load = Lookup(ledger), partial(records.sample, ledger)
         sides = lookup.seeds(given)

@@ -11,9 +11,8 @@ from evalq.errors import InputError
 from evalq.nightly import gating
 from evalq.nightly.gating import Contest, SequentialSubmitter, Wait
 from evalq.results.records.scores import Result, Run
-from evalq.results.verdicts.compare import Cell, Comparison, Gate, compare, pair
+from evalq.results.verdicts.compare import Cell, Comparison, Thresholds, compare, pair
 from evalq.results.verdicts.noise import HISTORY, noise_in
-from evalq.scheduler import flaws
 from evalq.scheduler.ledger import progress, records, series
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.progress import Entry
@@ -60,7 +59,7 @@ def accept(ledger: Ledger, series_id: str, folder: Path | str, checkpoint: str) 
     return len(moved)
 
 
-def unusable(name: str, problem: str, gate: Gate) -> Comparison:
+def unusable(name: str, problem: str, gate: Thresholds) -> Comparison:
     return Comparison("its baseline", name, (), gate, (problem,))
 
 
@@ -70,14 +69,14 @@ class Judge:
         submitter: Submitter,
         ledger: Ledger,
         series_id: str,
-        gate: Gate,
+        gate: Thresholds,
         baseline: str | None,
         folder: Path | str,
         holder: Holder | Uploads,
     ) -> None:
         self._submitter, self._ledger, self._series, self._gate = submitter, ledger, series_id, gate
         self._fixed, self._holder = baseline and _within(folder, ledger, baseline), holder
-        self._flawed: dict[str, bool] = {}
+
         self._submitted: dict[tuple[object, ...], str | None] = {}
         if self._fixed:
             gating.model_named(submitter, ledger, self._fixed)  # a mistake in its name shows before any night
@@ -112,13 +111,7 @@ class Judge:
         """Why the baseline's result cannot serve for `entry`, if it cannot."""
         if run.data != entry.run.data:
             return f"the {'data' if run.conditions == entry.run.conditions else 'limit'} has changed"
-        if run.key not in self._flawed:
-            self._flawed[run.key] = False
-            if records.in_first_format(self._ledger, [run.key]):
-                model = self._model_of(run)
-                jobs = [job for job in self._submitter.jobs(model) if job.spec.key == run.key]
-                self._flawed[run.key] = any(job.spec.corrected for job in flaws.corrected(self._ledger, model, jobs))
-        return "a fault has been mended that made its result wrong" if self._flawed[run.key] else None
+        return "a fault has been fixed that made its result wrong" if records.flawed(self._ledger, [run.key]) else None
 
     def baseline_entries(self, entries: Sequence[Entry]) -> list[Entry]:
         """The jobs that the baselines have to run for `entries` to be judged. The first call submits them."""

@@ -20,7 +20,7 @@ from evalq.options.verdicts import GateOptions, Tolerance
 from evalq.results.records.scores import Run
 from evalq.results.statistics.jackknife import Difference
 from evalq.results.verdicts import sequential
-from evalq.results.verdicts.compare import Cell, Comparison, Gate, pair
+from evalq.results.verdicts.compare import Cell, Comparison, Thresholds, pair
 from evalq.scheduler.ledger import progress, records, submissions
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.progress import Entry
@@ -170,7 +170,7 @@ class Contest:
 
 
 def compare_sequentially(
-    submitter: SequentialSubmitter, ledger: Ledger, contests: Sequence[Contest], gate: Gate, wait: Wait
+    submitter: SequentialSubmitter, ledger: Ledger, contests: Sequence[Contest], gate: Thresholds, wait: Wait
 ) -> list[Cell]:
     looks = [submitter.looks[contest.cell] for contest in contests]
     models = [model for contest in contests for model in (contest.base, contest.new)]
@@ -222,7 +222,7 @@ def gate(
 ) -> Comparison:
     """Evaluate both models until every cell is decided. The keyword arguments are the options of `evalq gate`."""
     options = checked(GateOptions, options)
-    rule = Gate(**part(Tolerance, options), detect=options.get("detect", DEFAULT_DETECT))
+    rule = Thresholds(**part(Tolerance, options), detect=options.get("detect", DEFAULT_DETECT))
     submitter = SequentialSubmitter.within(options.get("budget"), options)
     settings, leaderboards = submitter.settings, set[str]()
     with ledger_of(settings) as ledger, LocalServices(settings, ledger, submitter.devices) as services:

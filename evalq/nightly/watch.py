@@ -18,7 +18,7 @@ from evalq.nightly.baselines import Judge, unusable
 from evalq.options import part
 from evalq.options.flags import read_seconds
 from evalq.options.verdicts import Sequential, WatchOptions
-from evalq.results.verdicts.compare import Comparison, Gate
+from evalq.results.verdicts.compare import Comparison, Thresholds
 from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
 from evalq.scheduler import upkeep
 from evalq.scheduler.ledger import progress, series, submissions
@@ -43,7 +43,7 @@ _HELD_FOR_DATA = 3
 
 @dataclass(frozen=True)
 class Policy:
-    gate: Gate
+    gate: Thresholds
     baseline: str | None
     latest: bool
     stage: Path | None
@@ -59,7 +59,7 @@ class Policy:
         adaptive, expect_every = options.get("adaptive"), options.get("expect_every")
         if not adaptive and part(Sequential, options):
             raise InputError("--detect and --budget go with --adaptive. Add it, or leave them out.")
-        gate = Gate(options.get("max_drop", 1.0), options.get("alpha", NIGHTLY_ALPHA if adaptive else 0.005))
+        gate = Thresholds(options.get("max_drop", 1.0), options.get("alpha", NIGHTLY_ALPHA if adaptive else 0.005))
         return cls(
             replace(gate, detect=options.get("detect", gating.DEFAULT_DETECT)) if adaptive else gate,
             options.get("baseline"),

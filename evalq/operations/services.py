@@ -10,11 +10,11 @@ from evalq.results.tracking.server import served
 from evalq.results.tracking.tracker import create_store
 from evalq.scheduler import upkeep
 from evalq.scheduler.ledger import pruning, publications, records
+from evalq.scheduler.models.refs import DEFAULT_BACKEND
 from evalq.settings import Settings
 from evalq.submitting.local_services import LocalServices
 from evalq.submitting.options import check_queue
 from evalq.submitting.submission import links_of
-from evalq.scheduler.models.refs import DEFAULT_BACKEND
 from evalq.workers.backends import backend_named
 from evalq.workers.gpus import devices
 from evalq.workers.runtime.worker_pool import Supervisor

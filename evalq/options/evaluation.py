@@ -69,7 +69,7 @@ class Evaluation(Cells, Encoding, Devices, total=False):
     thinking: Annotated[bool | None, Flag("Let the model think first. Implies --chat-template.", panel=CHAT)]
     max_tokens: Annotated[int | None, Flag("The longest output, its thought included.", "N", CHAT)]
     temperature: Annotated[float | None, Flag("0, the default, is greedy.", "T", CHAT)]
-    top_p: Annotated[float | None, Flag("Sample from the likeliest tokens, up to this share.", "P", CHAT)]
+    top_p: Annotated[float | None, Flag("InstanceStats from the likeliest tokens, up to this share.", "P", CHAT)]
     samples: Annotated[int | None, Flag("Outputs an instance, for pass@k and a vote.", "N", CHAT)]
 
     backend: Annotated[str, Flag("transformers (the default) or vllm.", "NAME", MODEL)]

@@ -13,7 +13,6 @@ from evalq.options import checked, fields_of
 from evalq.options.evaluation import Evaluation, SubmitOptions
 from evalq.options.flags import Names, listed
 from evalq.results.display import MAX_VALUE, printable
-from evalq.scheduler import flaws
 from evalq.scheduler.ledger import responses, submissions
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.models.refs import ResolvedModel
@@ -91,7 +90,7 @@ class Submitter:
         jobs: list[Job] = []
         unavailable, to_ask = list(self.frozen[1] if tasks is None else ()), responses.ToAsk()
         for model in models:
-            of_model = flaws.corrected(ledger, model, self.jobs(model, tasks))
+            of_model = submissions.with_sound_keys(ledger, self.jobs(model, tasks))
             open_shards = responses.to_ask(ledger, of_model, rerun=handling.rerun)
             if model.deleted and (count := sum(map(len, open_shards.values()))):
                 raise InputError(

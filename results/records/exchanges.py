@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import zstandard
 from pydantic import TypeAdapter
 
 from evalq.results.records.scores import Cost
-from evalq.tasks.packing import Blob, canonical, pack, unpack
+from evalq.tasks.packing import Blob, canonical, pack, unpack, zstd
 from evalq.tasks.records import Exchange
 
 _EXCHANGES = TypeAdapter(list[Exchange])
@@ -22,11 +21,11 @@ def pack_prompts(prompts: Sequence[str]) -> Blob:
     Zstandard's window spans many prompts, so a demonstration that they share is kept once.
     """
     text = canonical(["prompts", *prompts])
-    return Blob(hashlib.sha256(text).hexdigest(), zstandard.compress(text, 9))
+    return Blob(hashlib.sha256(text).hexdigest(), zstd.compress(text, 9))
 
 
 def unpack_prompts(data: bytes) -> list[str]:
-    return list(json.loads(zstandard.decompress(data))[1:])
+    return list(json.loads(zstd.decompress(data))[1:])
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,10 @@ class Batch:
         questions = {"keys": list(by_question), "left_out": [key for key, each in by_question.items() if each.left_out]}
         data = _EXCHANGES.dump_python(exchanges, exclude={"__all__": {"prompt"}}, exclude_defaults=True)
         prompts = pack_prompts([exchange.prompt for exchange in exchanges])
-        return cls(pack(questions), zstandard.compress(canonical(data), 9), prompts)
+        return cls(pack(questions), zstd.compress(canonical(data), 9), prompts)
 
     def read(self) -> dict[str, Exchange]:
-        rows = zip(json.loads(zstandard.decompress(self.data)), unpack_prompts(self.prompts.data), strict=True)
+        rows = zip(json.loads(zstd.decompress(self.data)), unpack_prompts(self.prompts.data), strict=True)
         exchanges = _EXCHANGES.validate_python([row | {"prompt": prompt} for row, prompt in rows])
         return dict(zip(unpack(self.questions)["keys"], exchanges, strict=True))
 

@@ -75,6 +75,3 @@ class InstanceStats:
             list(compress(self.shots, kept)),
             list(compress(self.parts, kept)),
         )
-
-
-Sample = InstanceStats

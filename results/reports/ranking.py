@@ -8,11 +8,11 @@ from statistics import fmean
 from evalq.results.display import counted, lower_is_better, number, scaled
 from evalq.results.records.choose import Grid
 from evalq.results.reports.lines import ReportRow
-from evalq.results.verdicts.compare import Cell, Gate, Pair
+from evalq.results.verdicts.compare import Cell, Pair, Thresholds
 from evalq.tasks.metrics import METRICS
 
-PairedTest = Callable[[Sequence[Pair], Gate], Sequence[Cell]]
-_EITHER_SIDE = Gate(alpha=0.025)  # the leader is picked after the fact, so the test is two-sided
+PairedTest = Callable[[Sequence[Pair], Thresholds], Sequence[Cell]]
+_EITHER_SIDE = Thresholds(alpha=0.025)  # the leader is picked after the fact, so the test is two-sided
 
 
 def contested(lines: Sequence[ReportRow]) -> list[ReportRow]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy  # it loads `special`, which is slow, on first use
 
-from evalq.results.records.instance_stats import Labels, Sample
+from evalq.results.records.instance_stats import InstanceStats, Labels
 from evalq.results.records.scores import Estimate
 from evalq.tasks.metrics import Array, Metric
 
@@ -25,7 +25,7 @@ def exp(logarithm: float) -> float:
     return math.inf if logarithm > 709 else math.exp(logarithm)
 
 
-def score(metric: Metric, sample: Sample) -> float:
+def score(metric: Metric, sample: InstanceStats) -> float:
     """A perplexity comes as its logarithm."""
     return float(metric({name: sample.columns[name].sum(0, keepdims=True) for name in metric.needs})[0])
 
@@ -42,7 +42,7 @@ def _strata_of(groups: Labels, strata: Labels) -> Labels:
     return found
 
 
-def _without_each(metric: Metric, sample: Sample, groups: Labels, strata: Labels) -> Array:
+def _without_each(metric: Metric, sample: InstanceStats, groups: Labels, strata: Labels) -> Array:
     """The score with each group left out. The rest of the group's stratum takes over its weight."""
     stratum_of, weights = _strata_of(groups, strata), sample.columns["weight"]
     whole = _sums(strata, weights)[stratum_of]
@@ -90,25 +90,25 @@ def _spread(replicates: Callable[[Labels, Labels], Array], clusters: Labels, str
     return Spread(max(plain, clustered), freedom, clustered=True)
 
 
-def _is_share(metric: Metric, *samples: Sample) -> bool:
+def _is_share(metric: Metric, *samples: InstanceStats) -> bool:
     """A user's scorer that gives only 0 and 1 gives a share too."""
     binary = (np.isin(each.columns[metric.needs[0]] / each.columns["weight"], (0, 1)).all() for each in samples)
     return metric.kind == "share" or (metric.kind == "score" and not _of_counts(metric, samples[0]) and all(binary))
 
 
-def _of_counts(metric: Metric, sample: Sample) -> bool:
+def _of_counts(metric: Metric, sample: InstanceStats) -> bool:
     """An F1 over classes is no mean over instances: each has a row of counts."""
     return sample.columns[metric.needs[0]].ndim > 1
 
 
-def _is_bounded(metric: Metric, sample: Sample) -> bool:
+def _is_bounded(metric: Metric, sample: InstanceStats) -> bool:
     """A score from 0 to 1, such as an F1. Wilson's interval keeps within those."""
     column = sample.columns[metric.needs[0]]
     within = _of_counts(metric, sample) or bool(((column >= 0) & (column <= sample.columns["weight"])).all())
     return metric.kind == "score" and within
 
 
-def estimate(metric: Metric, sample: Sample) -> Estimate:
+def estimate(metric: Metric, sample: InstanceStats) -> Estimate:
     value = score(metric, sample)
     spread = _spread(lambda *groups: _without_each(metric, sample, *groups), sample.clusters, sample.strata)
     stderr = spread.stderr if spread.stderr > 1e-9 else 0.0
@@ -165,7 +165,7 @@ class Difference:
         return (self.spread.margin(alpha) + self.spread.margin(1 - _POWER)) * self.spread.stderr
 
 
-def difference(metric: Metric, base: Sample, new: Sample) -> Difference:
+def difference(metric: Metric, base: InstanceStats, new: InstanceStats) -> Difference:
     def replicates(*groups: Labels) -> Array:
         return _without_each(metric, new, *groups) - _without_each(metric, base, *groups)
 

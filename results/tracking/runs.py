@@ -14,8 +14,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import zstandard
-
 from evalq.results.display import MAX_VALUE, label, number, printable
 from evalq.results.records.choose import in_order
 from evalq.results.records.scores import DEFAULT_BACKEND, Result, Run
@@ -23,7 +21,7 @@ from evalq.results.reports.html.pages import report_page
 from evalq.results.reports.lines import common_tables, is_tabular, mean_over
 from evalq.results.reports.report import Report
 from evalq.results.statistics.headlines import suite_scores
-from evalq.tasks.packing import digest, set_fields
+from evalq.tasks.packing import digest, set_fields, zstd
 from evalq.tasks.records import Instance
 from evalq.tasks.tables.members import published_score
 
@@ -159,7 +157,7 @@ def _side_by_side(instance: Instance) -> dict[str, str]:
 def _write_job(result: Result, instances: Callable[[], Iterator[Instance]], folder: Path) -> None:
     whole = sum(len(instance.prompt) for instance in instances()) <= WHOLE_PROMPTS
     if not whole:
-        with zstandard.open(folder / "prompts.jsonl.zst", "wt", encoding="utf-8") as file:
+        with zstd.open(folder / "prompts.jsonl.zst", "wt", encoding="utf-8") as file:
             file.writelines(json.dumps({"id": each.id, "prompt": each.prompt}) + "\n" for each in instances())
     rows = []
     for instance in instances():

@@ -16,7 +16,7 @@ from scipy import special
 from evalq.errors import InputError
 from evalq.results.display import Sheet, counted, label, listing, number
 from evalq.results.records.choose import Grid
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import Result
 from evalq.results.reports.lines import ReportRow, lines_of
 from evalq.results.reports.ranking import are_percentages, contested, standings
@@ -65,7 +65,9 @@ class Best:
         )
 
 
-def _p_worse(leader: str, rival: str, cells: Sequence[Mapping[str, Result]], load: Callable[[str], Sample]) -> float:
+def _p_worse(
+    leader: str, rival: str, cells: Sequence[Mapping[str, Result]], load: Callable[[str], InstanceStats]
+) -> float:
     """The one-sided p-value of the rival's deficit over all cells. It is over 0.5 for a gain.
 
     Percentages are summed as they are, and other metrics in units of their errors. The cells of one benchmark share
@@ -98,7 +100,7 @@ def _scores(lines: Sequence[ReportRow], models: Sequence[str]) -> tuple[str, Map
     return lines[0].metric, {model: score.value for model in ranking if (score := lines[0].scores[model])}
 
 
-def choose_best(grid: Grid, models: Sequence[str], load: Callable[[str], Sample], alpha: float) -> Best:
+def choose_best(grid: Grid, models: Sequence[str], load: Callable[[str], InstanceStats], alpha: float) -> Best:
     """Between equal scores, the later of `models` wins."""
     lines = [line for line in lines_of(grid) if line.decides and line.merits]
     lines = contested(lines) or (lines if len(models) == 1 else [])

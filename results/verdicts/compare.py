@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from evalq.errors import InputError
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import NO_DTYPE, Result, Run
 from evalq.results.statistics.jackknife import Difference, difference, exp, holm, score
 from evalq.tasks.metrics import METRICS
@@ -29,7 +29,7 @@ def worst(verdicts: Sequence[Verdict]) -> Verdict:
 
 
 @dataclass(frozen=True)
-class Gate:
+class Thresholds:
     max_drop: float = 1.0
     """In points of accuracy or BLEU, or percent of perplexity."""
     alpha: float = 0.05
@@ -91,7 +91,7 @@ class Comparison:
     base: str
     new: str
     cells: tuple[Cell, ...]
-    gate: Gate = Gate()
+    gate: Thresholds = Thresholds()
     notes: tuple[str, ...] = ()
 
     @property
@@ -124,7 +124,7 @@ def worse_and_better(metric: str, found: Difference) -> tuple[float, float]:
     return (found.p_higher, found.p_lower) if drop_of(metric, 1, 1) > 0 else (found.p_lower, found.p_higher)
 
 
-def judge(tests: Sequence[Test], gate: Gate) -> list[Cell]:
+def judge(tests: Sequence[Test], gate: Thresholds) -> list[Cell]:
     """Fill in the cells from their differences, with Holm's correction over all of them."""
     sides = [worse_and_better(cell.metric, found) if found.spread.clustered else (1.0, 1.0) for cell, found in tests]
     corrected = zip(tests, holm([worse for worse, _ in sides]), holm([better for _, better in sides]), strict=True)
@@ -136,7 +136,7 @@ def judge(tests: Sequence[Test], gate: Gate) -> list[Cell]:
     return cells
 
 
-def decide(cell: Cell, found: Difference, gate: Gate, p: float, *, ruled_out: bool, level: float) -> Cell:
+def decide(cell: Cell, found: Difference, gate: Thresholds, p: float, *, ruled_out: bool, level: float) -> Cell:
     """The cell with its numbers and its verdict. `p` is corrected, and `level` is what it took before that."""
     drop = partial(drop_of, cell.metric, found.base)
     cell = replace(_with_scores(cell, found), p=p, drop=_finite(drop(found.change) + 0.0))
@@ -167,7 +167,7 @@ def _with_scores(cell: Cell, found: Difference) -> Cell:
     return replace(cell, base=_finite(base), new=_finite(new), notes=(*cell.notes, note))
 
 
-def _untested(cell: Cell, found: Difference, gate: Gate) -> Cell:
+def _untested(cell: Cell, found: Difference, gate: Thresholds) -> Cell:
     """A cell of one block. Its instances can show a difference, but not whether other demonstrations would."""
     worse, better = worse_and_better(cell.metric, found)
     why = "too small to test: all its instances share one draw of demonstrations"
@@ -184,7 +184,7 @@ def _other_conditions(base: Run, new: Run) -> str:
     return ", ".join(differing).replace("None", "none") or "the data or the prompts differ"
 
 
-def difference_in(metric: str, before: Sample, after: Sample) -> Difference:
+def difference_in(metric: str, before: InstanceStats, after: InstanceStats) -> Difference:
     """Both sides are divided by one length of the gold answer, so a tokenizer or a terminator cannot tip the scale."""
     if metric in (_PER_BYTE, _PER_TOKEN):
         unit = METRICS[metric].needs[1]
@@ -193,7 +193,7 @@ def difference_in(metric: str, before: Sample, after: Sample) -> Difference:
     return difference(METRICS[metric], before, after)
 
 
-def _deciding_metric(headline: str, before: Sample, after: Sample) -> tuple[str, list[str]]:
+def _deciding_metric(headline: str, before: InstanceStats, after: InstanceStats) -> tuple[str, list[str]]:
     """The headline, or the gold answer's likelihood where the headline is too low to show a drop. Also the reason."""
     metric = METRICS[headline]
     likelihood = _PER_BYTE if "gold_bytes" in {*before.columns, *after.columns} else _PER_TOKEN
@@ -207,14 +207,14 @@ def _deciding_metric(headline: str, before: Sample, after: Sample) -> tuple[str,
     return headline, []
 
 
-def _on_rows_of(other: Sample, sample: Sample) -> Sample:
+def _on_rows_of(other: InstanceStats, sample: InstanceStats) -> InstanceStats:
     """The part of `sample` that `other` has too. A baseline also scores tables that a language model leaves out."""
     kept = np.isin(sample.ids, other.ids)
     ids, shots = list(compress(sample.ids, kept)), list(compress(sample.shots, kept))
     return replace(sample.where(kept), ids=ids, shots=shots)
 
 
-def pair(base: Result, new: Result | None, load: Callable[[str], Sample]) -> tuple[Cell, Difference | None]:
+def pair(base: Result, new: Result | None, load: Callable[[str], InstanceStats]) -> tuple[Cell, Difference | None]:
     """The cell before its test, with the difference to test if the two had the same instances and demonstrations."""
     run, headline = base.run, base.summary.headline
     cell = Cell(run.benchmark, run.k, base.summary.metric, "missing", headline.value if headline else None)
@@ -255,7 +255,7 @@ def pair(base: Result, new: Result | None, load: Callable[[str], Sample]) -> tup
     return cell, difference_in(metric, before, after)
 
 
-def compare(pairs: Sequence[Pair], load: Callable[[str], Sample], gate: Gate) -> tuple[Cell, ...]:
+def compare(pairs: Sequence[Pair], load: Callable[[str], InstanceStats], gate: Thresholds) -> tuple[Cell, ...]:
     """One cell for each pair. `load` gives a job's statistics by its key."""
     paired = [pair(base, new, load) for base, new in pairs]
     judged = iter(judge([(cell, found) for cell, found in paired if found], gate))

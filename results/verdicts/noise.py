@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 import scipy
 
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.statistics.jackknife import Difference
 from evalq.results.verdicts.compare import Cell, Comparison, difference_in
 from evalq.tasks.metrics import METRICS
@@ -20,7 +20,7 @@ _TURN_VARIANCE = 1 - 3 * math.sqrt(3) / (4 * math.pi)  # a turn's mean square, w
 
 
 def noise_in(
-    history: Sequence[Comparison], cells: Sequence[Cell], load: Callable[[str], Sample]
+    history: Sequence[Comparison], cells: Sequence[Cell], load: Callable[[str], InstanceStats]
 ) -> list[dict[str, float]]:
     """For each cell, the noise under the name of its metric. `history` has the verdicts so far, in step order."""
     found: dict[int, dict[str, float]] = {}
@@ -31,7 +31,7 @@ def noise_in(
     return [found[at] for at in range(len(cells))]
 
 
-def _steps(history: Sequence[Comparison], cell: Cell, load: Callable[[str], Sample]) -> Iterator[Difference]:
+def _steps(history: Sequence[Comparison], cell: Cell, load: Callable[[str], InstanceStats]) -> Iterator[Difference]:
     """From each checkpoint to the next, on the instances that both were judged on."""
     earlier = (
         each for verdict in history for each in verdict.cells if (each.benchmark, each.k) == (cell.benchmark, cell.k)

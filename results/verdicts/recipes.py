@@ -16,10 +16,10 @@ import scipy
 
 from evalq.results.display import listing
 from evalq.results.records.choose import Grid
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import Result
 from evalq.results.statistics.jackknife import Difference, Spread
-from evalq.results.verdicts.compare import Cell, Comparison, Gate, difference_in, drop_of, judge, pair
+from evalq.results.verdicts.compare import Cell, Comparison, Thresholds, difference_in, drop_of, judge, pair
 
 WITH_SEEDS = "The test and the intervals hold the variation between seeds. Its SD stands beside the change."
 WITHOUT_SEEDS = (
@@ -43,7 +43,7 @@ class RecipeComparison(Comparison):
     new_models: tuple[str, ...] = ()
 
 
-def _mean(samples: Sequence[Sample]) -> Sample:
+def _mean(samples: Sequence[InstanceStats]) -> InstanceStats:
     shared = [name for name in samples[0].columns if all(name in each.columns for each in samples)]
     return replace(samples[0], columns={name: np.mean([s.columns[name] for s in samples], axis=0) for name in shared})
 
@@ -61,7 +61,7 @@ def _between_seeds(base: Sequence[float], new: Sequence[float]) -> tuple[float, 
 
 
 def seed_difference(
-    metric: str, bases: Sequence[Sample], news: Sequence[Sample]
+    metric: str, bases: Sequence[InstanceStats], news: Sequence[InstanceStats]
 ) -> tuple[Difference, list[float], list[float]]:
     """NEW's mean less BASE's, with the scores of each side's seeds. All are on the scale of `statistics.score`."""
     base, new = ([difference_in(metric, bases[0], each).new for each in side] for side in (bases, news))
@@ -79,7 +79,7 @@ def _of_recipes(cell: Cell) -> RecipeCell:
 
 
 def _cell(
-    results: Mapping[str, Result], sides: tuple[Sequence[str], Sequence[str]], load: Callable[[str], Sample]
+    results: Mapping[str, Result], sides: tuple[Sequence[str], Sequence[str]], load: Callable[[str], InstanceStats]
 ) -> tuple[Cell, Difference | None]:
     present = [results[model] for model in sides[0] if model in results]
     usual = Counter(result.run.data for result in present).most_common(1)[0][0]
@@ -104,7 +104,7 @@ def _cell(
 
 
 def compare_recipes(
-    grid: Grid, bases: Sequence[str], news: Sequence[str], load: Callable[[str], Sample], gate: Gate
+    grid: Grid, bases: Sequence[str], news: Sequence[str], load: Callable[[str], InstanceStats], gate: Thresholds
 ) -> tuple[Cell, ...]:
     """One cell for each in which any of `bases` has a result. `load` gives a job's statistics by its key."""
     paired = [_cell(results, (bases, news), cache(load)) for results in grid.values() if results.keys() & set(bases)]

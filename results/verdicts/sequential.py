@@ -12,7 +12,7 @@ from functools import partial
 from scipy import special
 
 from evalq.results.statistics.jackknife import Difference
-from evalq.results.verdicts.compare import Cell, Gate, decide, drop_of, worse_and_better
+from evalq.results.verdicts.compare import Cell, Thresholds, decide, drop_of, worse_and_better
 
 FIRST_LOOK = 512
 NIGHTLY_ALPHA = 0.003
@@ -41,7 +41,7 @@ def doubling(first: int, whole: int) -> list[int]:
     return [size for size in (first << at for at in range(whole.bit_length())) if size < whole * 5 / 6]
 
 
-def run(schedules: Sequence[Schedule], look: Look, gate: Gate, budget: int | None = None) -> dict[int, Cell]:
+def run(schedules: Sequence[Schedule], look: Look, gate: Thresholds, budget: int | None = None) -> dict[int, Cell]:
     """Each cell at the look where it stopped. It leaves out one in which no look could be taken."""
     used = [schedule.sizes[0] for schedule in schedules]
     due, cells = dict.fromkeys(range(len(schedules)), 0), dict[int, Cell]()
@@ -73,7 +73,7 @@ def _noted(cell: Cell, note: str) -> Cell:
 
 
 def _judged(
-    cell: Cell, found: Difference, schedule: Schedule, number: int, gate: Gate, cells: int
+    cell: Cell, found: Difference, schedule: Schedule, number: int, gate: Thresholds, cells: int
 ) -> tuple[Cell, bool]:
     """The cell after a look, and whether another would help."""
     early, noise = number + 1 < len(schedule.sizes), schedule.noise.get(cell.metric, 0.0)

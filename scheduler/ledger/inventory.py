@@ -15,7 +15,6 @@ from evalq.scheduler.ledger.records import DONE, RUN, of_models
 from evalq.scheduler.ledger.schema import baselines, entries, jobs, records, responses, runs
 from evalq.scheduler.ledger.submissions import run_row
 from evalq.scheduler.models.names import KnownModel
-from evalq.scheduler.queue.jobs import State
 from evalq.scheduler.queue.run_ids import RunIds
 
 _STORED = {
@@ -93,26 +92,6 @@ def _delete_runs(db: sa.Connection, condition: sa.ColumnElement[bool]) -> None:
     publications.request_again(db, condition)
     db.execute(entries.delete().where(entries.c.run.in_(sa.select(runs.c.id).where(condition))))
     db.execute(runs.delete().where(condition))
-
-
-def hide_deleted(ledger: Ledger, destination: str, run_ids: Collection[str]) -> None:
-    """Hide the results whose job run or summary run is among these deleted runs of MLflow.
-
-    A publication that is due is passed over, since the publisher itself deletes a run when it replaces it.
-    """
-    table = schema.publications
-    shown = sa.select(table.c.subject, table.c.published["run_id"].as_string())
-    with ledger.read() as db:
-        settled = db.execute(shown.where(table.c.destination == destination, table.c.requests == 0))
-        subjects = [subject for subject, run_id in settled if run_id in run_ids]
-        gone = sa.select(runs.c.id).where(~runs.c.hidden, runs.c.id.in_(subjects) | runs.c.summary.in_(subjects))
-        due = sa.select(table.c.subject).where(table.c.destination == destination, table.c.requests > 0)
-        coming = runs.c.id.in_(due) & jobs.c.state.in_([State.QUEUED, State.DONE])
-        resubmitted = sa.select(runs.c.summary).join_from(runs, jobs).where(coming).correlate(None)
-        ids = db.scalars(gone.where(runs.c.summary.not_in(resubmitted))).all()
-    if ids:
-        with ledger.write() as db:
-            db.execute(runs.update().where(runs.c.id.in_(ids)).values(hidden=True))
 
 
 @dataclass(frozen=True)

@@ -131,14 +131,6 @@ def flawed(ledger: Ledger, keys: Collection[str]) -> set[str]:
         return set(db.scalars(sa.select(jobs.c.key).where(jobs.c.key.in_(keys), jobs.c.flaw.is_not(None))))
 
 
-def in_first_format(ledger: Ledger, keys: Collection[str]) -> set[str]:
-    """Those of the jobs that have records from before responses were stored."""
-    with ledger.read() as db:
-        return set(
-            db.scalars(sa.select(records.c.job).where(records.c.job.in_(keys), records.c.format == 1).distinct())
-        )
-
-
 def last_submitted(ledger: Ledger, source: str) -> tuple[Run, JobSpec] | None:
     query = sa.select(runs.c.run, jobs.c.spec).join_from(runs, jobs).where(runs.c.source == source)
     with ledger.read() as db:

@@ -49,8 +49,8 @@ class JobSpec:
     trust_remote_code: bool = False
     backend: str = DEFAULT_BACKEND
     options: str = ""
-    corrected: bool = False
-    """A wrong result is stored under the key that this job would otherwise have. See `flaws`."""
+    corrected: bool | int = False
+    """How many results that may be wrong are stored under the keys that this job would otherwise have."""
 
     @cached_property
     def key(self) -> str:

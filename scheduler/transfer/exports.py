@@ -12,16 +12,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-import zstandard
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from evalq.errors import InputError, describe
 from evalq.results.records import storage
 from evalq.results.records.exchanges import Batch
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import Cost, Run, Summary
 from evalq.scheduler.queue.jobs import JobSpec
-from evalq.tasks.packing import Blob, unpack
+from evalq.tasks.packing import Blob, unpack, zstd
 
 VERSION = 1
 MAX_BYTES = 1 << 30
@@ -166,14 +165,14 @@ def _check_size(size: int) -> None:
 
 def _check_job(job: ExportedJob) -> None:
     for data in (*job.prompts.values(), *(r.text for r in job.records), *(r.data for r in job.responses)):
-        _check_size(zstandard.frame_content_size(data))
+        _check_size(zstd.get_frame_info(data).decompressed_size or -1)
     for data in (*(r.statistics for r in job.records), *(r.questions for r in job.responses)):
         _check_size(len(zlib.decompressobj().decompress(data, MAX_BYTES + 1)))
-    if any(hashlib.sha256(zstandard.decompress(data)).hexdigest() != name for name, data in job.prompts.items()):
+    if any(hashlib.sha256(zstd.decompress(data)).hexdigest() != name for name, data in job.prompts.items()):
         raise ValueError("prompts do not match their hash")
     for each in job.responses:
         Batch(each.questions, each.data, Blob(each.prompts, job.prompts[each.prompts])).read()
     sizes = {job.summary.n, sum(len(storage.read_text(r.text, job.prompts.get(r.prompts or ""))) for r in job.records)}
-    sizes.add(len(Sample.of([unpack(each.statistics) for each in job.records])))
+    sizes.add(len(InstanceStats.of([unpack(each.statistics) for each in job.records])))
     if len(sizes) > 1 and (job.records or not job.runs[0].run.imported):
         raise ValueError("a job lacks some of its instances")

@@ -12,6 +12,7 @@ from pathlib import Path
 import loky
 
 from evalq.errors import EvalqError, InputError, describe
+from evalq.processes import pool as process_pool
 from evalq.tasks.contamination.index import write_index
 from evalq.tasks.contamination.scanner import scan
 from evalq.tasks.data.corpus import BLOCK_BYTES, Block, blocks, corpus_files
@@ -77,7 +78,7 @@ def find_overlap(
 
     on_progress(0, total)
     try:
-        with tempfile.TemporaryDirectory(prefix="evalq-overlap-") as folder, processes.pool(count) as pool:
+        with tempfile.TemporaryDirectory(prefix="evalq-overlap-") as folder, process_pool(count) as pool:
             ngrams, waiting = write_index(texts, Path(folder)), deque[tuple[int, _Scanning]]()
             for number, block in _side_by_side(map(read, range(len(files))), count):
                 waiting.append((number, pool.submit(scan, Path(folder), number, block)))

@@ -16,11 +16,11 @@ from typing import Any
 
 from tenacity import retry, retry_if_exception_type, retry_if_not_exception_type, stop_after_attempt, wait_exponential
 
+from evalq import processes
 from evalq.errors import UnavailableError, describe
 from evalq.locks import locked
 from evalq.tasks.data.sources import OfflineError, Sources, written_whole
 from evalq.tasks.packing import digest
-from evalq.tasks.pool import process_pool
 
 _DATABASE_IS_BUSY = 107  # one of OpenML's error codes
 _TABLE_TIMEOUTS = 40  # a whole table may take this many times as long as a task's description
@@ -49,7 +49,7 @@ def openml_task(sources: Sources, task: int) -> tuple[Path, str, bool]:
 
 @retry(retry=_WORTH_RETRYING, stop=stop_after_attempt(3), wait=wait_exponential(), reraise=True)
 def _fetch(sources: Sources, task: int, about: Path, cache: str) -> None:
-    pool: Any = process_pool(1)
+    pool: Any = processes.pool(1)
 
     def within(seconds: float | None, step: Callable[..., None], *arguments: object) -> None:
         pool.submit(step, *arguments).result(seconds)

@@ -61,7 +61,7 @@ class Decoding:
     def under(self, conditions: Conditions) -> Self:
         """These settings, with each flag that was given in the place of its field."""
         flags = {name: value for name in ("system", *_OF_OUTPUTS) if (value := getattr(conditions, name)) is not None}
-        defaults = _GREEDY | {"samples": 1} if conditions.temperature == 0 else {}
+        defaults: dict[str, Any] = _GREEDY | {"samples": 1} if conditions.temperature == 0 else {}
         defaults |= {"reasoning_effort": None} if conditions.thinking == (self.reasoning_effort == "none") else {}
         chosen = replace(self, **defaults | flags)
         if not conditions.sampling:  # or else each model brings its temperature, in `for_model`
@@ -89,9 +89,6 @@ class Decoding:
             raise InputError(
                 f"{cause}{wish} would add nothing to greedy decoding. Add a --temperature above 0, such as 0.6."
             )
-
-    def check(self, model: object) -> None:
-        return
 
     def chat_format(self, model: Tokenizing) -> ChatFormat:
         return ChatFormat(model.chat, self.system, self.thinking, self.reasoning_effort)
@@ -135,7 +132,7 @@ def with_decoding(frozen: Frozen, conditions: Conditions) -> Frozen:
 def _recommended(config: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The sampling settings in a `generation_config.json`, and the names of those that evalq cannot apply."""
     stated = {name: config[name] for name in _SAMPLING if config.get(name) is not None}
-    settings = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "presence_penalty": 0.0} | stated
+    settings: dict[str, Any] = {"temperature": 1.0, "top_p": 1.0, "top_k": 0, "presence_penalty": 0.0} | stated
     samples = config.get("do_sample", bool(stated.keys() & _GREEDY))
     settings |= {} if samples and settings["temperature"] else _GREEDY
     settings |= {"top_k": 0} if settings["top_k"] == -1 else {}  # how vLLM spells no limit

@@ -6,13 +6,13 @@ from functools import partial
 
 from evalq.errors import ScorerError
 from evalq.tasks.prompting.decoding import Decoding
-from evalq.tasks.records import Exchange, Instance, Outcome, Record, Statistics
+from evalq.tasks.records import Cause, Exchange, Instance, Outcome, Record, Statistics
 from evalq.tasks.scorers import bleu
 from evalq.tasks.scorers.choice import pick
 from evalq.tasks.scorers.matching import Match, normalized, same_answer
 from evalq.tasks.scorers.recording import aligned, count_outputs, each_sample, first_record, instance_record
 from evalq.tasks.scorers.score import Output, Score
-from evalq.tasks.text.definition import Example, ShapeName, TextDefinition, TextItem, TextShard
+from evalq.tasks.text.definition import Example, Shape, TextDefinition, TextItem, TextShard
 
 _BLEUS = ("bleu", "sacrebleu", "sacrebleu_intl")
 
@@ -43,7 +43,7 @@ def _generation(definition: TextDefinition, example: Example, exchange: Exchange
     if exchange.generated[0].unfinished_thought:
         answer, correct, values = None, False, dict.fromkeys(values, 0.0)
     vote = _vote(definition, text)
-    cause = None if vote else "no_answer"
+    cause: Cause | None = None if vote else "no_answer"
     return Score(values, answer, correct=correct, cause=cause, vote=vote, sums={"accuracy": float(correct)})
 
 
@@ -70,13 +70,13 @@ def _passage(definition: TextDefinition, example: Example, exchange: Exchange) -
     return Score(sizes)
 
 
-_BY_SHAPE: dict[ShapeName, Callable[[TextDefinition, Example, Exchange], Score]] = {
-    "choice": _choice,
-    "completion": _completion,
-    "answer": _generation,
-    "translation": _translation,
-    "stream": _passage,
-    "document": _passage,
+_BY_SHAPE: dict[Shape, Callable[[TextDefinition, Example, Exchange], Score]] = {
+    Shape.CHOICE: _choice,
+    Shape.COMPLETION: _completion,
+    Shape.GENERATION: _generation,
+    Shape.TRANSLATION: _translation,
+    Shape.STREAM: _passage,
+    Shape.PERPLEXITY: _passage,
 }
 
 

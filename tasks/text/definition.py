@@ -24,7 +24,6 @@ class Shape(StrEnum):
         return self.name.lower()
 
 
-ShapeName = Shape
 UNPROMPTED = (Shape.STREAM, Shape.PERPLEXITY)
 GENERATING = (Shape.GENERATION, Shape.TRANSLATION)
 Demonstration = tuple[str, str]

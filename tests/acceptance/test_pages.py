@@ -14,7 +14,7 @@ import evalq
 from evalq.api.verdicts import comparison_html
 from evalq.nightly.watch import Policy, Watch
 from evalq.results.reports.html.pages import report_page
-from evalq.results.verdicts.compare import Gate
+from evalq.results.verdicts.compare import Thresholds
 from evalq.scheduler.queue.plan import Selection
 from evalq.settings import Settings
 from evalq.submitting.options import Handling
@@ -91,7 +91,7 @@ def home(tmp_path_factory, empty_mlflow):
             tasks = ("lambada", table_suite(user))
             with inprocess.ledger() as ledger:
                 submitter = Submitter(Settings.load(), Selection((), tasks, KS, Conditions(limit=128)), Handling())
-                policy = Policy(Gate(), None, False, None, 600, None)
+                policy = Policy(Thresholds(), None, False, None, 600, None)
                 list(Watch(user.folder / "run", submitter, ledger, policy, print).run(None))
             jobs = inprocess.evaluate(models, task=tasks, k=KS, limit=128).jobs
             scores = {name: {} for name in SKILLS}

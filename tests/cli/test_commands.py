@@ -54,7 +54,7 @@ def read(run, *arguments, code=0):
         ("--model m --task lambada --tag a@b=1", "cannot name a tag"),
         ("--model m --task lambada --name a --name b", "--name of its own"),
         ("--model m --task lambada --chat-template", "no chat template"),
-        ("--model m --task lambada --gpus 9", "--gpus 9 cannot be had"),
+        ("--model m --task lambada --gpus 9", "GPU 9 is not available"),
     ],
 )
 def test_bad_input_exits_2_and_queues_nothing(run, user, arguments, message):

@@ -8,8 +8,7 @@ import pytest
 import evalq
 from evalq.errors import UnavailableError
 from evalq.nightly import handoff
-from evalq.scheduler import flaws
-from evalq.scheduler.ledger.schema import records
+from evalq.scheduler.ledger.schema import jobs
 from evalq.tasks.text.benchmark import TextBenchmark
 from tests import inprocess
 from tests.nightly.nights import Nights, alert_server, working
@@ -50,8 +49,7 @@ def test_a_baseline_that_a_mended_fault_made_wrong_is_evaluated_again(nights, mo
     nights.save(1, skill=0.9)
     nights.once()
     with inprocess.ledger() as ledger, ledger.write() as db:
-        db.execute(records.update().values(format=1))
-    monkeypatch.setattr(flaws, "_RULES", [lambda old: True])
+        db.execute(jobs.update().values(flaw="it was wrong"))
     for step, evaluated_again in ((2, True), (3, False)):
         nights.save(step, skill=0.05, nonce=step)
         (cell,) = nights.once(code=1)[0]["cells"]

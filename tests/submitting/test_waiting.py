@@ -70,7 +70,7 @@ def test_a_waiting_command_says_a_cause_once_and_then_seldom(home, monkeypatch):
     reporter, start = stalls.StallReporter(home.settings, home.ledger, said.append), stalls.time.monotonic()
     for minute in range(15):
         monkeypatch.setattr(stalls.time, "monotonic", lambda minute=minute: start + 60 * minute)
-        reporter.look(home.entries())
+        reporter.poll(home.entries())
     assert ["no worker is alive" in line for line in said] == [True, True]
 
 

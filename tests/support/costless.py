@@ -111,3 +111,6 @@ def load(model: str, tokenizer: str, **_: Any) -> Costless:
 class CostlessBackend(TransformersBackend):
     def loader(self, setup):
         return load
+
+    def claim_device(self, device):
+        return device

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import Estimate, Result, Run, Summary
 from evalq.results.verdicts.best import choose_best
-from evalq.results.verdicts.compare import Gate, judge
+from evalq.results.verdicts.compare import Thresholds, judge
 from evalq.results.verdicts.recipes import seed_difference
 from evalq.tasks.conditions import Conditions
 from tests.support.simulated import CELL, SimulatedBenchmark, regressed
@@ -24,12 +24,12 @@ def alarms(
     """`noise` is each recipe's SD between seeds, in points. Any significant drop counts, however small."""
     suite, count = [SimulatedBenchmark(1024, rng) for _ in range(cells)], 0
 
-    def trained(benchmark: SimulatedBenchmark, side: int) -> list[Sample]:
+    def trained(benchmark: SimulatedBenchmark, side: int) -> list[InstanceStats]:
         return [benchmark.run(rng.normal(50 - side * drop, noise[side]) / 100) for _ in range(seeds[side])]
 
     for _ in range(trials):
         tests = [(CELL, seed_difference("accuracy", trained(each, 0), trained(each, 1))[0]) for each in suite]
-        count += regressed(judge(tests, Gate(max_drop=0)))
+        count += regressed(judge(tests, Thresholds(max_drop=0)))
     return count
 
 

@@ -35,7 +35,6 @@ class Setup:
 
     device: str
     cache: str
-    loader: str = ""
     backends: str = ""
     plain_path: bool = False
     vllm: str = "vllm"

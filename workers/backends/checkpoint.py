@@ -1,6 +1,5 @@
 """The `transformers` back end: evalq's own engine, on a folder or a hub repository."""
 
-import pkgutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,14 +10,13 @@ from typing import get_args
 import psutil
 
 from evalq.errors import CannotLoadError, InputError, ModelError, TooLargeError, UnavailableError
+from evalq.processes import host_id, importing
 from evalq.scheduler.models import quantization
 from evalq.scheduler.models.inspection import inspect
 from evalq.scheduler.models.locations import Files, Location
 from evalq.scheduler.models.refs import Capability, ModelRef, Naming, ResolvedModel
 from evalq.scheduler.models.repositories import NoAccessError, download, folders_to_load, read_config
-from evalq.scheduler.processes import host_id, importing
 from evalq.workers.backends.base import Backend, LoadedModel, MeteredModel, ModelOptions, Setup, TokenCounter
-from evalq.workers.gpus import devices
 
 _LIBRARIES = ("torch", "transformers", "tokenizers")
 _UNUSED = ("scipy", "sklearn", "boto3")
@@ -55,8 +53,18 @@ class TransformersBackend(Backend):
         return ResolvedModel(naming, ref, location, frozenset(get_args(Capability)))
 
     def loader(self, setup: Setup) -> Callable[..., MeteredModel]:
-        load: Callable[..., MeteredModel] = pkgutil.resolve_name(setup.loader)
+        """The function that loads a model from its folders."""
+        from evalq.workers.engine.loading.load import load
+
         return load
+
+    def claim_device(self, device: str) -> str:
+        """Check that the device works, and return its name."""
+        from evalq.workers.engine.hardware import gpu, threads
+
+        threads.keep_within_quota()
+        gpu.check(device)
+        return gpu.name_of(device)
 
     def prepare(self, setup: Setup) -> None:
         with importing(without=_UNUSED):
@@ -100,13 +108,7 @@ class TransformersBackend(Backend):
     def _load_from(
         self, location: Location, ref: ModelRef, setup: Setup, waiting: Callable[[bool], None]
     ) -> LoadedModel:
-        name = setup.device
-        if setup.loader == devices.TORCH_LOADER:
-            from evalq.workers.engine.hardware import gpu, threads
-
-            threads.keep_within_quota()
-            gpu.check(setup.device)
-            name = gpu.name_of(setup.device)
+        name = self.claim_device(setup.device)
         try:
             if not location.model.names:  # the submitter had no access, so the files are looked at here
                 location = inspect(f"{location.model.origin}@{location.model.commit}").pin(Path(setup.cache))

@@ -16,8 +16,6 @@ from evalq.settings import Settings
 from evalq.workers.gpus import driver
 
 _BUSY_BYTES, _BUSY_PERCENT = 1536 << 20, 20  # above what a desktop takes
-TORCH_LOADER = Settings.model_fields["loader"].default
-"""Another loader need not use torch."""
 
 
 @dataclass(frozen=True)

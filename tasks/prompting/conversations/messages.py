@@ -58,7 +58,7 @@ def read_messages(value: object) -> tuple[Message, ...]:
     messages: list[Message] = []
     unanswered: list[str | None] = []
     for number, given in enumerate(_objects(value, "The messages"), 1):
-        where, role, roles = f"message {number}", given.get("role"), get_args(Role)
+        where, role, roles = f"message {number}", given.get("role", ""), get_args(Role)
         if role not in roles:
             advice = suggest(str(role), roles, f"Give one of {', '.join(roles)}.")
             raise InputError(f"The role of {where} is {json_text(role)[:40]}. {advice}")

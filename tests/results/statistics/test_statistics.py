@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.statistics.jackknife import difference, estimate, holm, mcnemar
-from evalq.results.verdicts.compare import Cell, Gate, judge
+from evalq.results.verdicts.compare import Cell, Thresholds, judge
 from evalq.tasks.metrics import METRICS
 from evalq.tasks.scorers import bleu
 from tests.support.simulated import SimulatedBenchmark, drops_caught, false_alarms
@@ -22,11 +22,15 @@ def sample(right, block=1, strata=None, **columns):
     right = np.array(right, dtype=float)
     strata = np.zeros(len(right), dtype=np.intp) if strata is None else np.array(strata)
     weight = 1 / np.bincount(strata)[strata] if strata.any() else np.ones(len(right))
-    return Sample({"accuracy": right * weight, "weight": weight, **columns}, np.arange(len(right)) // block, strata)
+    return InstanceStats(
+        {"accuracy": right * weight, "weight": weight, **columns}, np.arange(len(right)) // block, strata
+    )
 
 
 def verdict(base, new, metric="accuracy", **gate):
-    return judge([(Cell("x", 0, metric, "inconclusive"), difference(METRICS[metric], base, new))], Gate(**gate))[0]
+    return judge([(Cell("x", 0, metric, "inconclusive"), difference(METRICS[metric], base, new))], Thresholds(**gate))[
+        0
+    ]
 
 
 @pytest.mark.parametrize(("lost", "gained", "p"), [(10, 2, 0.019287), (5, 0, 0.03125), (30, 18, 0.055701), (0, 0, 1)])
@@ -129,10 +133,10 @@ def test_false_alarms_are_as_rare_as_alpha_says(cells):
     """Of 600 pairs, 30 ± 5 are due. Ignoring the blocks or the number of cells would give over 90."""
     rng = np.random.default_rng(1)
     suite = [SimulatedBenchmark(512, rng, block_effect=0.1) for _ in range(cells)]
-    assert 15 <= false_alarms(suite, 600, Gate(max_drop=0, alpha=0.05)) <= 42
+    assert 15 <= false_alarms(suite, 600, Thresholds(max_drop=0, alpha=0.05)) <= 42
 
 
 def test_the_detectable_drop_is_found_four_times_in_five():
     benchmark = SimulatedBenchmark(1024, np.random.default_rng(1))
     detectable = np.mean([verdict(benchmark.run(), benchmark.run()).detectable for _ in range(30)])
-    assert drops_caught(benchmark, detectable, 400, Gate()) == pytest.approx(320, abs=25)
+    assert drops_caught(benchmark, detectable, 400, Thresholds()) == pytest.approx(320, abs=25)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import Cost, Result, Run
 from evalq.results.records.summarize import summarize
-from evalq.results.verdicts.compare import Comparison, Gate, compare
+from evalq.results.verdicts.compare import Comparison, Thresholds, compare
 from evalq.results.verdicts.wording import sheet
 from evalq.tasks.conditions import Conditions
 
@@ -37,7 +37,7 @@ def result(name, stored, metric):
 def cell_of(base, new, metric="accuracy", **new_run):
     before, after = result("base", base, metric), result("new", new, metric)
     after = replace(after, run=replace(after.run, **new_run))
-    cells = compare([(before, after)], lambda key: Sample.of([base if key == "base" else new]), Gate())
+    cells = compare([(before, after)], lambda key: InstanceStats.of([base if key == "base" else new]), Thresholds())
     comparison = Comparison("base", "new", cells)
     json.dumps(comparison.to_dict(), allow_nan=False)
     assert "e+30" not in sheet(comparison).markdown()

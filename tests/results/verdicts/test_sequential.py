@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from evalq.results.statistics.jackknife import Difference, Spread
-from evalq.results.verdicts.compare import Gate
+from evalq.results.verdicts.compare import Thresholds
 from evalq.results.verdicts.noise import noise_of
 from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
 from tests.support.simulated import SimulatedBenchmark, SimulatedSeries, regressed
 
-GATE = Gate(alpha=NIGHTLY_ALPHA, detect=2.5)
+GATE = Thresholds(alpha=NIGHTLY_ALPHA, detect=2.5)
 
 
 def cells(drop, count, gate=GATE, budget=None, n=5000):
@@ -22,7 +22,7 @@ def cells(drop, count, gate=GATE, budget=None, n=5000):
 
 
 def test_a_cell_takes_the_instances_that_its_verdict_needs():
-    quiet, close, broken = (cells(drop, 60, Gate(alpha=0.015, detect=2.5)) for drop in (0, 2.5, 15))
+    quiet, close, broken = (cells(drop, 60, Thresholds(alpha=0.015, detect=2.5)) for drop in (0, 2.5, 15))
     used = [np.mean([cell.n for cell in each]) for each in (quiet, close, broken)]
     assert (used[0] < 1600, used[1] > 3000, used[2] < 600) == (True, True, True)
     assert [sum(cell.verdict == "regressed" for cell in each) for each in (quiet, close, broken)] == [
@@ -36,7 +36,7 @@ def test_a_cell_takes_the_instances_that_its_verdict_needs():
 
 def test_looking_again_and_again_does_not_raise_false_alarms():
     """No drop is ruled out, so every look is taken. Each at the whole alpha, they would give about 85 alarms."""
-    rng, gate = np.random.default_rng(0), Gate(max_drop=0, alpha=0.1, detect=1e-6)
+    rng, gate = np.random.default_rng(0), Thresholds(max_drop=0, alpha=0.1, detect=1e-6)
     benchmark = SimulatedBenchmark(5000, rng)
     alarms = sum(regressed(SimulatedSeries([benchmark.run()], gate).judge([benchmark.run()])) for _ in range(300))
     assert 8 <= alarms <= 36

@@ -7,7 +7,6 @@ import pytest
 from evalq.tasks.builtin import bbh
 from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.data.sources import Sources
-from evalq.tasks.requests import OPTIONS
 from evalq.tasks.scorers import execution, instructions, maths, programs
 from evalq.tasks.selection import benchmark_named
 from tests.needs import lacking, shared
@@ -31,7 +30,6 @@ def judged(tmp_path, name, row, *outputs, **options):
     frozen = freeze(BENCHMARKS[name], data_folder(tmp_path, name, [row], [row]), **options)
     waiting = list(outputs)
     model = Scripted(lambda prompt: waiting.pop(0) if waiting else "")
-    model.options = OPTIONS
     return records(frozen, model)[0]
 
 

@@ -219,3 +219,25 @@ def test_a_small_parquet_file_that_repeats_a_long_value_is_refused_under_a_memor
     run = subprocess.run([sys.executable, "-c", READ_UNDER_A_CAP], cwd=tmp_path, capture_output=True, text=True)
     refusals = [f"{name}.parquet unpacks to over the limit of 4 GiB. Make it smaller." for name in columns]
     assert run.stdout.splitlines() == refusals
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["plain", '"It begins', "goes on", 'and ends."', '"Stop," he cried.'], None),
+        (['"Hello."', "plain"], None),
+        (['"Stop, thief"', "yes, please"], None),
+        (['"He said ""no"""', "plain"], ['He said "no"', "plain"]),
+        (['"two\nlines"', "plain"], ["two\nlines", "plain"]),
+        (['"a, b"', '"c, d"'], ["a, b", "c, d"]),
+    ],
+)
+def test_a_tsv_keeps_its_own_quotation_marks_and_loses_a_spreadsheets(tmp_path, cells, expected):
+    (tmp_path / "t.tsv").write_text("text\tlabel\n" + "".join(f"{cell}\tx\n" for cell in cells))
+    assert read_table(tmp_path / "t.tsv")["text"].to_pylist() == (expected or cells)
+
+
+def test_quotation_marks_that_are_as_likely_a_spreadsheets_are_asked_about(tmp_path):
+    (tmp_path / "t.tsv").write_text('text\tlabel\nplain\tx\n"Stop, thief"\ty\n')
+    with pytest.raises(InputError, match=r"Line 3 of .* its own or a spreadsheet's"):
+        read_table(tmp_path / "t.tsv")

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import f1_score
 
 from evalq.errors import InputError
-from evalq.results.records.instance_stats import Sample
+from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.storage import store
 from evalq.results.statistics.jackknife import difference, estimate
 from evalq.tasks import builtin
@@ -163,7 +163,9 @@ def test_macro_f1_is_scikit_learns(tmp_path):
     frozen = freeze(*task(tmp_path, CHOICE.replace('"{{ options }}"', "[x, y, z]") + "metrics: [acc, macro_f1]", rows))
 
     def sample(like):
-        return Sample.of([unpack(store(outcome).statistics) for outcome in outcomes(frozen, Scripted(like=like))])
+        return InstanceStats.of(
+            [unpack(store(outcome).statistics) for outcome in outcomes(frozen, Scripted(like=like))]
+        )
 
     picking, undecided = sample(lambda prompt, text: -1 - (prompt[-1] != text[-1])), sample(lambda prompt, text: -1)
     found = estimate(METRICS["macro_f1"], picking)

@@ -6,7 +6,6 @@ import pytest
 import sacrebleu
 
 from evalq.errors import InputError, ScorerError
-from evalq.tasks.requests import OPTIONS
 from tests.support.data_files import task
 from tests.support.scripted import Scripted, freeze, records, scores
 
@@ -124,7 +123,6 @@ def own_record(folder, function, *outputs):
     frozen = freeze(*task(folder, f"{WRITING}scorer: rules.py:{function}", [{"gold": "Oslo"}]), **sampling)
     waiting = list(outputs)
     model = Scripted(lambda prompt: waiting.pop(0) if waiting else "")
-    model.options = OPTIONS
     return records(frozen, model)[0]
 
 

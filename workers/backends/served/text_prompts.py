@@ -32,17 +32,18 @@ def _shortened(prompt: TextPrompt, characters: int) -> TextPrompt:
     """Without its first characters. A chat loses whole exchanges before it loses any of its last turn."""
     if isinstance(prompt, str):
         return prompt[characters:]
-    turns = prompt.turns
-    while characters > 0 and len(turns) > 1:
-        characters, turns = characters - len(turns[0] + turns[1]), turns[2:]
-    return replace(prompt, turns=(turns[0][max(characters, 0) :], *turns[1:]))
+    turns = prompt.transcript[prompt.system is not None :]
+    while characters > 0 and len(turns) > 2:
+        characters, turns = characters - len(turns[0].content + turns[1].content), turns[2:]
+    return replace(prompt, turns=(replace(turns[0], content=turns[0].content[max(characters, 0) :]), *turns[1:]))
 
 
 def fitted(prompt: TextPrompt, room: int, count: Callable[[TextPrompt], int]) -> TextPrompt:
     """As much of the prompt's end as has at most `room` tokens."""
     if count(prompt) <= room:
         return prompt
-    cuts = range(len(prompt if isinstance(prompt, str) else "".join(prompt.turns)) - 1)
+    turns = () if isinstance(prompt, str) else prompt.transcript[prompt.system is not None :]
+    cuts = range(len(prompt if isinstance(prompt, str) else "".join(turn.content for turn in turns)) - 1)
     return _shortened(prompt, bisect_left(cuts, True, key=lambda cut: count(_shortened(prompt, cut)) <= room))
 
 
@@ -81,7 +82,8 @@ class CutCheck:
         if isinstance(prompt, str):
             padded: TextPrompt = _PADDING + prompt
         else:
-            padded = replace(prompt, turns=(_PADDING + prompt.turns[0], *prompt.turns[1:]))
+            first, *rest = prompt.transcript[prompt.system is not None :]
+            padded = replace(prompt, turns=(replace(first, content=_PADDING + first.content), *rest))
         with suppress(RefusedRequestError):  # a server that refuses a long prompt has cut none
             counted = write(self._client, smallest_request(self._fields), padded, self._fields).prompt_tokens
             if counted is not None and counted <= tokens:

@@ -1,9 +1,9 @@
 """The side of a model that needs no weights: its context length and its tokenizer."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
-from evalq.tasks.requests import OPTIONS, Conversation, Request
+from evalq.tasks.requests import ChatOptions, Conversation, Request, Turn
 from evalq.workers.engine.tokenizing.rows import RowMaker, SourceRowMaker, TokenRow
 from evalq.workers.engine.tokenizing.tokens import Tokenizer
 
@@ -27,8 +27,6 @@ def decoder_start(config: Any) -> int | None:
 class RequestEncoder:
     """Turns requests into rows of tokens. It implements the `Tokenizing` protocol."""
 
-    options = OPTIONS
-
     def __init__(self, config: Any, tokenizer: Any) -> None:
         self.tokenizer = Tokenizer(tokenizer)
         self.length = window_of(config)
@@ -44,8 +42,8 @@ class RequestEncoder:
     def is_token(self, text: str) -> bool:
         return self.tokenizer.is_token(text)
 
-    def chat(self, turns: Sequence[str], *, system: str | None = None, thinking: bool = False) -> str:
-        return self.tokenizer.chat(Conversation(tuple(turns), system, thinking))
+    def chat(self, turns: Sequence[Turn], **options: Unpack[ChatOptions]) -> str:
+        return self.tokenizer.chat(Conversation(tuple(turns), **options))
 
     def rows(self, requests: Sequence[Request], window: int, keep_start: bool) -> list[TokenRow]:
         window = min(window, self.length)

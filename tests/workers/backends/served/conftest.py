@@ -33,7 +33,7 @@ def evaluate(run):
         with inprocess.ledger() as ledger:
             locations = leases.locations_of(ledger, ref.fingerprint)
         if (key := (ref, locations[0].origin)) not in models:
-            setup = Setup("cpu", str(settings.cache), settings.loader, "", plain_path=False, concurrency=2)
+            setup = Setup("cpu", str(settings.cache), plain_path=False, concurrency=2)
             models[key] = backend_named(ref.backend).load(ref, locations, setup, print).model
         return models[key]
 

@@ -1,1 +1,0 @@
-from evalq.processes import pool as process_pool  # noqa: F401
