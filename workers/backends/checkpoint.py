@@ -16,6 +16,7 @@ from evalq.scheduler.models.inspection import inspect
 from evalq.scheduler.models.locations import Files, Location
 from evalq.scheduler.models.refs import Capability, ModelRef, Naming, ResolvedModel
 from evalq.scheduler.models.repositories import NoAccessError, download, folders_to_load, read_config
+from evalq.tasks.prompting.decoding import DecodingSupport
 from evalq.workers.backends.base import Backend, LoadedModel, MeteredModel, ModelOptions, Setup, TokenCounter
 
 _LIBRARIES = ("torch", "transformers", "tokenizers")
@@ -25,6 +26,7 @@ _UNUSED = ("scipy", "sklearn", "boto3")
 
 class TransformersBackend(Backend):
     def resolve(self, given: str, naming: Naming, options: ModelOptions) -> ResolvedModel:
+        chat_trained, decoding = True, DecodingSupport()  # unless its files can be read
         try:
             inspected = inspect(given, options.tokenizer)
         except NoAccessError as error:
@@ -41,6 +43,7 @@ class TransformersBackend(Backend):
                 )
             quantization.check(given, inspected.config, packages=options.embedded)
             location = inspected.pin(options.cache)
+            chat_trained, decoding = inspected.chat_trained, inspected.decoding
             dtype = options.dtype or (inspected.dtype if options.has_gpu else "float32")
             for note in inspected.notes:
                 options.say(note)
@@ -50,7 +53,8 @@ class TransformersBackend(Backend):
                     "times as long. --dtype bfloat16 avoids that, and rounds more."
                 )
         ref = ModelRef(location.fingerprint, dtype, options.trust_remote_code)
-        return ResolvedModel(naming, ref, location, frozenset(get_args(Capability)))
+        capabilities = frozenset(get_args(Capability))
+        return ResolvedModel(naming, ref, location, capabilities, chat_trained=chat_trained, decoding=decoding)
 
     def loader(self, setup: Setup) -> Callable[..., MeteredModel]:
         """The function that loads a model from its folders."""

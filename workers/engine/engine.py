@@ -1,6 +1,6 @@
 """Answers requests, within a budget that shrinks for the rest of a call if memory runs out."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ import torch
 from evalq.errors import DivergedError, ModelError
 from evalq.tasks.requests import Request, Response
 from evalq.workers.engine.decoding.loop import InferenceLoop
+from evalq.workers.engine.decoding.steering import Steering
 from evalq.workers.engine.hardware import memory
 from evalq.workers.engine.loading.reader import RequestEncoder
 from evalq.workers.engine.paths.base import Budget, ForwardPath
@@ -17,9 +18,9 @@ from evalq.workers.engine.tokenizing.rows import TokenRow
 class Engine(RequestEncoder):
     """A loaded transformers model that answers requests. It implements the `Model` protocol."""
 
-    def __init__(self, model: Any, tokenizer: Any, path: ForwardPath, budget: Budget, eos: Collection[int]) -> None:
-        super().__init__(model.config, tokenizer)
-        self.path, self.budget, self.eos = path, budget, eos
+    def __init__(self, model: Any, tokenizer: Any, path: ForwardPath, budget: Budget, steering: Steering) -> None:
+        super().__init__(model.config, tokenizer, model.generation_config)
+        self.path, self.budget, self.steering = path, budget, steering
         self.on_progress: Callable[[float], None] = lambda share: None
         """Called after each forward pass with the share of the rows that are done."""
         self._vocabulary = len(model.get_input_embeddings().weight)
@@ -28,7 +29,10 @@ class Engine(RequestEncoder):
     def answer(self, requests: Sequence[Request], *, window: int, keep_start: bool = True) -> list[Response]:
         rows = self.rows(requests, window, keep_start)
         self._check_vocabulary(rows)
-        run, budget = InferenceLoop(requests, rows, self.path, self.tokenizer, self.eos, self.on_progress), self.budget
+        run, budget = (
+            InferenceLoop(requests, rows, self.path, self.tokenizer, self.steering, self.on_progress),
+            self.budget,
+        )
         while not self._completes(run, budget):
             if (smaller := budget.halved()) is None:
                 other = ", or try --dtype bfloat16" if self._in_float32 else ""

@@ -67,6 +67,7 @@ PADDED = {
 }
 ENCODER_DECODERS = {
     "t5": {"d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4, "decoder_start_token_id": 0},
+    "m2m_100": _BART,
     "bart": _BART | {"forced_eos_token_id": None},
 }
 

@@ -109,3 +109,19 @@ def test_an_adapter_that_changes_the_prompt_is_refused(tmp_path):
     peft.get_peft_model(families.model(), config).save_pretrained(tmp_path / "soft")
     with pytest.raises(ModelError, match="depends on the prompt"):
         families.loaded(families.saved(tmp_path / "base", families.model()), adapter=str(tmp_path / "soft"))
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_the_spare_copies_that_peft_saves_of_resized_embeddings_are_passed_over(tmp_path, tied):
+    tokenizer, lora = families.sentencepiece(), str(tmp_path / "lora")
+    model = families.model(vocab_size=len(tokenizer), tie_word_embeddings=tied)
+    base = families.saved(tmp_path / "base", model, tokenizer)
+    tokenizer.add_tokens(["<tool>", "<result>"])
+    tokenizer.save_pretrained(lora)
+    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    _trained(model, lora, modules_to_save=["embed_tokens", "lm_head"], task_type="CAUSAL_LM")
+    assert any("original_module" in name for name in load_file(f"{lora}/adapter_model.safetensors"))
+    requests = [Score(("She<tool>",), "<result>")]
+    expected = plain.answers(peft.AutoPeftModelForCausalLM.from_pretrained(lora), tokenizer, requests)
+    assert plain.ask(load(base, lora, dtype="float32", device="cpu", adapter=lora), requests) == expected

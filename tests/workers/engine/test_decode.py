@@ -12,6 +12,7 @@ from tokenizers import Tokenizer, decoders, models
 from evalq.tasks.prompting.outputs import read_output
 from evalq.tasks.requests import Generate, Generated
 from evalq.workers.engine.decoding.search import Search
+from evalq.workers.engine.decoding.steering import Steering
 from evalq.workers.engine.loading.load import engine_for
 from evalq.workers.engine.tokenizing.rows import TokenRow
 from tests.workers.engine import families, plain, wired
@@ -54,7 +55,7 @@ def _search(steps, decode=_characters, **options):
     """Each step gives every beam's candidates as {character: log-probability}. "$" ends the text."""
     request = Generate(("",), **{"stops": (), "max_tokens": 20} | options)
     row = TokenRow(0, (0,), (), request.max_tokens, request.beams)
-    search = Search(request, row, decode, {ord("$")})
+    search = Search(request, row, decode, Steering(frozenset([ord("$")])))
     for step in steps:
         candidates = [[(logprob, ord(character)) for character, logprob in beam.items()] for beam in step]
         if not search.advance(candidates):

@@ -171,3 +171,48 @@ def test_a_huge_prompt_is_tokenized_only_as_far_as_the_context_reaches(monkeypat
     assert engine.count((text,)) > families.WINDOW and max(read) < len(text) / 4
     assert all(row.truncated for row in engine.rows(requests, families.WINDOW, True))
     assert len(tiny.tokenizer().encode(text[-500:])) > families.WINDOW
+
+
+@pytest.mark.parametrize("length", [3, 8, 9, 16, 21])
+def test_a_full_last_window_is_lm_evals_rolling_one(length):
+    tokens, model = tiny.tokenizer().encode(text := ("1234567" * 3)[:length]), families.model()
+    stream, ends = [0, *tokens], [*range(8, length, 8), length]
+    spans = [(max(0, end - 8), done + 1, end + 1) for done, end in zip([0, *ends], ends, strict=False)]
+    expected = sum(plain.score(model, stream[start:first], stream[first:end]) for start, first, end in spans)
+    (found,) = families.engine().answer([ScoreText(text, full_last_window=True)], window=8, keep_start=False)
+    assert (found.tokens, found.logprob) == (length, pytest.approx(expected, abs=1e-3))
+
+
+@pytest.mark.parametrize(
+    ("family", "steering"),
+    [
+        ("m2m_100", lambda free: {"forced_bos_token_id": 77}),
+        ("m2m_100", lambda free: {"decoder_start_token_id": 77}),
+        ("m2m_100", lambda free: {"bad_words_ids": [[free[0]]]}),
+        ("llama", lambda free: {"suppress_tokens": [free[2]]}),
+        ("llama", lambda free: {"begin_suppress_tokens": [free[0], free[2]]}),
+    ],
+)
+def test_a_token_that_steers_decoding_gives_what_generate_writes(family, steering):
+    model, tokenizer = (
+        families.model(family, vocab_size=len(tiny.tokenizer()), tie_word_embeddings=False),
+        tiny.tokenizer(),
+    )
+
+    def generated():
+        forced = model.generation_config.forced_bos_token_id is not None
+        inputs = tokenizer("She was", return_tensors="pt")
+        return model.generate(**inputs, max_new_tokens=6 + forced, do_sample=False)[0, -6:].tolist()
+
+    free = generated()
+    model.generation_config.update(**steering(free))
+    expected = generated()
+    assert expected != free
+    assert plain.ask(engine_for(model, tokenizer), [Generate(("She was",), (), 6)]) == [tokenizer.decode(expected)]
+
+
+def test_a_reference_is_scored_after_the_forced_language_token():
+    model, tokenizer = families.model("m2m_100"), tiny.tokenizer()
+    model.generation_config.forced_bos_token_id = 77
+    expected = plain.score(model, [0, 77], tokenizer.encode(" Paris"), tokenizer.encode("A:"))
+    assert plain.ask(engine_for(model, tokenizer), [Score(("A:",), " Paris")]) == plain.close_to([expected])

@@ -6,6 +6,7 @@ import torch
 from evalq.errors import DivergedError
 from evalq.tasks.requests import Generate
 from evalq.workers.engine.decoding.logits import best_next
+from tests import tiny
 from tests.workers.engine import families, plain
 
 SHARES = torch.tensor([0.05, 0.5, 0.15, 0.3, 0.0])
@@ -28,6 +29,9 @@ def _drawn(steps, logits=None):
         ({"top_p": 0.7}, SHARES * (SHARES > 0.2)),
         ({"top_p": 0.9}, SHARES * (SHARES > 0.1)),
         ({"top_p": 0.6, "temperature": 0.5}, SHARES * (SHARES > 0.4)),
+        ({"top_k": 3}, SHARES * (SHARES > 0.1)),
+        ({"top_k": 9}, SHARES),
+        ({"top_k": 2, "top_p": 0.6}, SHARES * (SHARES > 0.4)),  # of the two that are left, the first has 0.625
     ],
 )
 def test_tokens_are_drawn_as_often_as_temperature_and_top_p_say(options, weights):
@@ -62,3 +66,20 @@ def test_the_samples_of_a_prompt_compute_it_once(share):
     engine, prompt = families.engine(share_prefixes=share), "She was unable to find the kettle, and then " * 3
     engine.answer([_request(seed, prompt) for seed in range(8)], window=64)
     assert engine.path.computed <= engine.count((prompt,)) + 8 * 7
+
+
+def test_top_k_leaves_the_other_requests_of_its_batch_alone():
+    free = [(_request(seed), 0) for seed in range(31)]
+    assert _drawn([(_request(0, top_k=1), 0), *free]).tolist() == [1, *_drawn(free).tolist()]
+
+
+def test_a_presence_penalty_counts_once_for_each_token_of_the_output(share):
+    model, context, written = families.model(), tiny.tokenizer().encode("She was"), []
+    for _ in range(30):
+        logprobs = plain.logprobs(model, context + written)[-1].clone()
+        logprobs[list(set(written))] -= 0.7
+        written.append(logprobs.argmax().item())
+    requests = [Generate(("She was",), (), 30, presence_penalty=penalty) for penalty in (0.7, 0.0)]
+    penalized, free = families.engine(share_prefixes=share).answer(requests, window=64)
+    assert penalized.text == tiny.tokenizer().decode(written) != free.text
+    assert penalized.tokens == 30

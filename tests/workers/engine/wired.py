@@ -10,14 +10,15 @@ from evalq.workers.engine.loading.load import engine_for
 from tests.workers.engine import families
 
 _SPECIAL = ["</s>", "<unk>", "<|pad|>", "<|sep|>", "<think>", "</think>", "[Q]", "[/Q]"]
-_WORDS = [*_SPECIAL, "?", ".", ":", "\n", " ", "A", "Oslo", " Oslo", "Rome", " Rome", " and", " more"]
+_CALL = ["<tool_call>", "</tool_call>"]
+_WORDS = [*_SPECIAL, "?", ".", ":", "\n", " ", "A", "Oslo", " Oslo", "Rome", " Rome", " and", " more", *_CALL]
 
 
 def tokenizer(template=None):
     words = Tokenizer(models.WordLevel({word: at for at, word in enumerate(_WORDS)}, "<unk>"))
     words.pre_tokenizer = pre_tokenizers.Split(Regex(r" ?\w+|[\s\S]"), "isolated")
     words.decoder = decoders.Fuse()
-    words.add_special_tokens([AddedToken(token, special=True) for token in _SPECIAL])
+    words.add_special_tokens([AddedToken(token, special=True) for token in _SPECIAL + _CALL])
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=words, eos_token="</s>", unk_token="<unk>", chat_template=template
     )

@@ -10,7 +10,7 @@ import torch
 
 from evalq.errors import DivergedError
 from evalq.tasks.requests import Generate
-from evalq.workers.engine.decoding.search import Candidates
+from evalq.workers.engine.decoding.search import Candidates, Search, fan_out
 
 _SAMPLED_AT_ONCE = 32  # positions; sampling needs several times the memory of their logits
 
@@ -38,6 +38,10 @@ def _with_noise(logits: torch.Tensor, steps: Sequence[tuple[Generate, int]]) -> 
     the cumulative distribution, the winner hardly ever changes with the rounding errors that a batch brings.
     """
     device = logits.device
+    if most := min(max(request.top_k for request, _ in steps), logits.shape[-1]):
+        last = torch.tensor([[min(request.top_k, most) - 1] for request, _ in steps], device=device)
+        lowest = logits.topk(most).values.gather(-1, last.clamp(min=0))
+        logits = logits.masked_fill((logits < lowest) & (last >= 0), -math.inf)
     keys = torch.tensor([[random.Random(f"{r.seed}/{step}").getrandbits(63) | 1] for r, step in steps], device=device)
     hashes = keys * _token_keys(logits.shape[-1], device)  # the product wraps around
     uniform = (hashes.float().abs_() / 2.0**63).clamp_(max=1 - 2.0**-24)
@@ -68,6 +72,23 @@ def best_next(logits: torch.Tensor, count: int, steps: Sequence[tuple[Generate, 
     logprobs = (values - logits.logsumexp(-1, keepdim=True) if count > 1 else values - values).tolist()
     _check_finite([best[0] for best in logprobs])
     return [list(zip(*best, strict=True)) for best in zip(logprobs, tokens.tolist(), strict=True)]
+
+
+def candidates(logits: torch.Tensor, searches: Sequence[Search]) -> list[Candidates]:
+    """The best next tokens of each beam of `searches`, less its penalties. This overwrites `logits`."""
+    logits = logits.float()
+    beams = [(search, beam) for search in searches for beam in search.beams]
+    if penalized := [(at, s, beam) for at, (s, beam) in enumerate(beams) if s.request.presence_penalty and beam.tokens]:
+        lengths = [len(beam.tokens) for *_, beam in penalized]
+        places = np.repeat([at for at, *_ in penalized], lengths), np.concatenate([b.tokens for *_, b in penalized])
+        rows, tokens = torch.from_numpy(np.stack(places)).to(logits.device)
+        penalties = torch.tensor([search.request.presence_penalty for search, _ in beams], device=logits.device)
+        logits[rows, tokens] = logits[rows, tokens] - penalties[rows]  # a token that repeats is assigned the same again
+    if suppressed := [(at, token) for at, (search, _) in enumerate(beams) for token in search.suppressed]:
+        rows, tokens = torch.tensor(suppressed, device=logits.device).T
+        logits[rows, tokens] = -math.inf
+    fan = max(fan_out(search.row.beams) for search in searches)
+    return best_next(logits, fan, [(search.request, search.written) for search, _ in beams])
 
 
 def target_scores(logits: torch.Tensor, indexes: Sequence[int], targets: Sequence[int]) -> list[tuple[float, int]]:

@@ -2,12 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from evalq.tasks.requests import Generate, Request, Response, Score, Scored
-from evalq.workers.engine.decoding.logits import best_next, target_scores
-from evalq.workers.engine.decoding.search import Candidates, Search, fan_out
+from evalq.workers.engine.decoding.logits import candidates, target_scores
+from evalq.workers.engine.decoding.search import Candidates, Search
+from evalq.workers.engine.decoding.steering import Steering
 from evalq.workers.engine.paths.base import ForwardPath, LogitsChunk
 from evalq.workers.engine.tokenizing.rows import TokenRow
 from evalq.workers.engine.tokenizing.tokens import Tokenizer
@@ -24,15 +25,14 @@ class InferenceLoop:
         rows: list[TokenRow],
         path: ForwardPath,
         tokenizer: Tokenizer,
-        eos: Collection[int],
+        steering: Steering,
         on_progress: Callable[[float], None],
     ) -> None:
         self._requests, self._rows, self._path = requests, rows, path
-        self._tokenizer, self._eos, self._on_progress = tokenizer, eos, on_progress
+        self._tokenizer, self._steering, self._on_progress = tokenizer, steering, on_progress
         self._outputs: dict[int, Response] = {}
         self._scores: dict[int, list[tuple[float, int]]] = {}
         """By a row's identity, each target's log-probability and the model's own choice there."""
-        self._fan = max((fan_out(row.beams) for row in rows), default=1)
 
     def resume(self) -> None:
         left = [row for row in self._rows if id(row) not in self._scores and row.request not in self._outputs]
@@ -44,8 +44,7 @@ class InferenceLoop:
                 at += len(batch)
             else:
                 logits = self._path.step([token for search in searches for token in search.inputs])
-                steps = [(search.request, len(beam.tokens)) for search in searches for beam in search.beams]
-                searches = self._advance([], searches, best_next(logits, self._fan, steps), range(len(steps)))
+                searches = self._advance([], searches, candidates(logits, searches), range(len(logits)))
                 self._report()
 
     def _report(self, more: int = 0) -> None:
@@ -54,7 +53,8 @@ class InferenceLoop:
     def _search(self, row: TokenRow, prefilled: int) -> Search:
         request = self._requests[row.request]
         assert isinstance(request, Generate)
-        return Search(request, row, self._tokenizer.decoder(request), self._eos, row.tokens[prefilled:])
+        decode, parser = self._tokenizer.decoder(request), self._tokenizer.call_parser
+        return Search(request, row, decode, self._steering, parser, row.tokens[prefilled:])
 
     def _start(self, batch: Sequence[TokenRow], uncut: list[TokenRow], waiting: list[Search]) -> list[Search]:
         """Prefill a batch. Of the samples of one prompt only the first is run, and the others branch from it."""
@@ -85,8 +85,7 @@ class InferenceLoop:
     ) -> None:
         logits = chunk.logits.float()
         if starting := {search: index for at, _, index in chunk.uses for search in searches.get(at, ())}:
-            candidates = best_next(logits[list(starting.values())], self._fan, [(s.request, 0) for s in starting])
-            openings.update(zip(starting, candidates, strict=True))
+            openings.update(zip(starting, candidates(logits[list(starting.values())], list(starting)), strict=True))
         if scored := [(at, index, rows[at].targets[i]) for at, i, index in chunk.uses if rows[at].targets]:
             owners, indexes, targets = zip(*scored, strict=True)
             for at, score in zip(owners, target_scores(logits, indexes, targets), strict=True):

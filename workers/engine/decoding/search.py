@@ -1,12 +1,14 @@
 """Decoding of one request, as plain Python over the best next tokens: beam search, of which greedy is one beam."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
+from evalq.tasks.prompting.conversations.calls import CallParser
 from evalq.tasks.prompting.outputs import MARKS, THOUGHT_MARKS, read_output
 from evalq.tasks.requests import FinishReason, Generate, Generated
+from evalq.workers.engine.decoding.steering import Steering
 from evalq.workers.engine.tokenizing.rows import TokenRow
-from evalq.workers.engine.tokenizing.tokens import Tokens
 
 _ALPHA = 0.6
 
@@ -24,11 +26,16 @@ def fan_out(beams: int) -> int:
     return 1 if beams == 1 else 2 * beams
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Beam:
-    tokens: Tokens
-    logprob: float
+    """One output so far."""
+
+    tokens: "array[int]" = field(default_factory=lambda: array("i"))
+    """An array, since copying a tuple of thousands at every step would take as long as a GPU's step."""
+    logprob: float = 0.0
     in_thought: bool = False
+    near_watched: bool = False
+    """Its last tokens hold a stop string or a thought's mark."""
 
 
 class Search:
@@ -38,21 +45,33 @@ class Search:
         self,
         request: Generate,
         row: TokenRow,
-        decode: Callable[[Tokens], str],
-        eos: Collection[int],
-        unread: Tokens = (),
+        decode: Callable[[Sequence[int]], str],
+        steering: Steering,
+        call_parser: CallParser | None = None,
+        unread: Sequence[int] = (),
     ) -> None:
         """`unread` is the end of the prompt, if the prefill left it out."""
-        self.request, self.row = request, row
-        self.beams = [Beam((), 0.0)]
         self.inputs: list[int] = []
         """Each beam's token for the next step."""
         self._unread = unread
-        self._decode, self._eos = decode, eos
+        self.request, self.row = request, row
+        self.beams = [Beam()]
+        self._decode, self._steering, self._call_parser = decode, steering, call_parser
         self._watched = (*request.stops, *MARKS)
         self._watched_tokens = max(len(text.encode()) for text in self._watched)
         """The most tokens that a watched string can span, at one byte each."""
+        self._endings = {text[-1:] for text in self._watched} | {"\ufffd"}
+        """A token completes a watched string only if it holds its last character, or part of a character."""
         self._best: tuple[float, Generated] | None = None
+
+    @property
+    def written(self) -> int:
+        return len(self.beams[0].tokens)
+
+    @property
+    def suppressed(self) -> Sequence[int]:
+        """The tokens that may not come next."""
+        return self._steering.suppressed + (() if self.written else self._steering.suppressed_first)
 
     def advance(self, candidates: Sequence[Candidates]) -> list[int]:
         """Extend the beams, given each one's candidates. Gives each new beam's parent; none when the search is over."""
@@ -68,12 +87,13 @@ class Search:
         ranked.sort(key=lambda candidate: -candidate[0])
         alive: list[tuple[int, Beam]] = []
         for logprob, parent, token in ranked[:fan]:
-            tokens = (*self.beams[parent].tokens, token)
-            output = self._checked(tokens, self.beams[parent].in_thought)
+            before = self.beams[parent]
+            beam = Beam(before.tokens + array("i", [token]), logprob, before.in_thought, before.near_watched)
+            output = self._checked(beam)
             if output is None or not output.finish_reason:
-                in_thought = output.unfinished_thought if output else self.beams[parent].in_thought
-                alive.append((parent, Beam(tokens, logprob, in_thought)))
-            elif (score := logprob / length_penalty(len(tokens))) > (self._best[0] if self._best else -float("inf")):
+                beam.in_thought = output.unfinished_thought if output else beam.in_thought
+                alive.append((parent, beam))
+            elif (score := logprob / length_penalty(len(beam.tokens))) > (self._best or (-float("inf"),))[0]:
                 self._best = score, output
         del alive[self.row.beams :]
 
@@ -93,15 +113,25 @@ class Search:
         assert self._best is not None
         return self._best[1]
 
-    def _checked(self, tokens: Tokens, in_thought: bool) -> Generated | None:
+    def _checked(self, beam: Beam) -> Generated | None:
         """The output so far, or None if its last tokens change nothing. Only those are decoded at every step."""
-        if tokens[-1] in self._eos:
-            return self._read(tokens if self.request.keep_special else tokens[:-1], "eos")
-        if in_thought or self.request.max_characters is None:
+        tokens = beam.tokens
+        if tokens[-1] in self._steering.eos:
+            return self._read(tokens, "eos")
+        if self.request.has_tools:  # it writes to its end
+            return None
+        if beam.in_thought or self.request.max_characters is None:
+            if not (beam.near_watched or any(map(self._decode(tokens[-1:]).__contains__, self._endings))):
+                return None
             tail = self._decode(tokens[-self._watched_tokens :])
-            if not any(text in tail for text in (THOUGHT_MARKS.values() if in_thought else self._watched)):
+            watched = THOUGHT_MARKS.values() if beam.in_thought else self._watched
+            beam.near_watched = any(text in tail for text in watched)
+            if not beam.near_watched:
                 return None
         return self._read(tokens, None)
 
-    def _read(self, tokens: Tokens, ended: FinishReason | None) -> Generated:
-        return read_output(self.request, self._decode(tokens), ended, truncated=self.row.truncated)
+    def _read(self, tokens: Sequence[int], ended: FinishReason | None) -> Generated:
+        hides_end = ended == "eos" and (self.request.has_tools or not self.request.keep_special)
+        text = self._decode(tokens[:-1] if hides_end else tokens)
+        output = read_output(self.request, text, ended, truncated=self.row.truncated, call_parser=self._call_parser)
+        return replace(output, tokens=len(tokens))

@@ -1,5 +1,6 @@
 """Applies a peft adapter to its base, so that the result computes what peft's unmerged model does."""
 
+import re
 from collections import Counter
 from typing import Any
 
@@ -25,12 +26,19 @@ def apply(base: Any, folder: str, shapes: TensorShapes) -> Any:
     adapted = peft.PeftModel(base, config)
     renamed = getattr(base, "_checkpoint_conversion_mapping", None)
     report = adapted.load_adapter(folder, "default", torch_device="cpu", key_mapping=renamed)
-    unplaced = f"the base has no place for {min(report.unexpected_keys)}" if report.unexpected_keys else ""
+    unexpected = [name for name in report.unexpected_keys if not _is_copy(name, shapes)]
+    unplaced = f"the base has no place for {min(unexpected)}" if unexpected else ""
     if missing := report.missing_keys:
         raise ValueError(f"it lacks {len(missing)} of its weights, such as {missing[0]}; {unplaced}".rstrip("; "))
     if unplaced:
         raise ValueError(unplaced)
     return adapted.merge_and_unload() if _merges_exactly(base, config) else base
+
+
+def _is_copy(name: str, shapes: TensorShapes) -> bool:
+    """Whether a weight is one of the two spare copies that peft saves of a resized layer in `modules_to_save`."""
+    own = re.sub(r"\.(original_module|modules_to_save)\.", ".", name)
+    return own != name and own in shapes
 
 
 def _vocabulary_size(base: Any, config: Any, shapes: TensorShapes) -> int:

@@ -19,7 +19,7 @@ class Estimator(RequestEncoder):
 
     def answer(self, requests: Sequence[Request], *, window: int, keep_start: bool = True) -> list[Response]:
         rows = self.rows(requests, window, keep_start)
-        if self._decoder_start is None:
+        if not self._opening:
             self.computed += trie.size([row.tokens for row in rows])
         else:  # an encoder reads both ways, so only equal inputs have anything in common
             self.computed += sum(map(len, {row.source for row in rows})) + sum(len(row.tokens) for row in rows)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from evalq.errors import ModelError
+from evalq.workers.engine.decoding.steering import Steering
 from evalq.workers.engine.engine import Engine
 from evalq.workers.engine.hardware import memory
 from evalq.workers.engine.loading import files
 from evalq.workers.engine.loading.choose import choose_path
 from evalq.workers.engine.paths.base import Budget
-from evalq.workers.engine.tokenizing import chat
 
 
 def load(
@@ -39,8 +39,6 @@ def engine_for(model: Any, tokenizer: Any, *, share_prefixes: bool = True, budge
     """An engine that takes `model` over: it may replace the model's attention and some of its layers."""
     model.eval()
     budget = budget or Budget.of(model)
-    listed = getattr(model.generation_config, "eos_token_id", None)  # its only setting that is used
-    eos = {tokenizer.eos_token_id, chat.end_of_turn(tokenizer), *(listed if isinstance(listed, list) else [listed])}
     path = choose_path(model, budget, share_prefixes=share_prefixes)
     path.computed = 0
-    return Engine(model, tokenizer, path, budget, {token for token in eos if token is not None})
+    return Engine(model, tokenizer, path, budget, Steering.of(model, tokenizer))

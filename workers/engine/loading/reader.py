@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from evalq.tasks.requests import ChatOptions, Conversation, Request, Turn
+from evalq.workers.engine.decoding.steering import decoder_opening
 from evalq.workers.engine.tokenizing.rows import RowMaker, SourceRowMaker, TokenRow
 from evalq.workers.engine.tokenizing.tokens import Tokenizer
 
@@ -16,27 +17,19 @@ def window_of(config: Any) -> int:
     return next((int(length) for length in lengths if length and length > 0), _DEFAULT_LENGTH)
 
 
-def decoder_start(config: Any) -> int | None:
-    """The token from which an encoder-decoder writes. None for any other model."""
-    if not config.is_encoder_decoder:
-        return None
-    tokens = (getattr(config, f"{name}_token_id", None) for name in ("decoder_start", "bos", "pad"))
-    return next((int(token) for token in tokens if token is not None), 0)
-
-
 class RequestEncoder:
     """Turns requests into rows of tokens. It implements the `Tokenizing` protocol."""
 
-    def __init__(self, config: Any, tokenizer: Any) -> None:
+    def __init__(self, config: Any, tokenizer: Any, generation_config: Any = None) -> None:
         self.tokenizer = Tokenizer(tokenizer)
         self.length = window_of(config)
         self.asked = 0
         """Tokens that the requests so far would have fed to the model one at a time, outputs not counted."""
-        self._decoder_start = decoder_start(config)
+        self._opening = decoder_opening(config, generation_config)
 
     def count(self, context: tuple[str, ...]) -> int:
         """Returns the tokens in a context. The count is exact up to thousands of tokens past the context length."""
-        end = () if self._decoder_start is None else self.tokenizer.end
+        end = self.tokenizer.end if self._opening else ()
         return len(self.tokenizer.context(self.tokenizer.tail(context, self.length))) + len(end)
 
     def is_token(self, text: str) -> bool:
@@ -47,10 +40,10 @@ class RequestEncoder:
 
     def rows(self, requests: Sequence[Request], window: int, keep_start: bool) -> list[TokenRow]:
         window = min(window, self.length)
-        if self._decoder_start is None:
+        if not self._opening:
             maker = RowMaker(self.tokenizer, window, keep_start)
         else:
-            maker = SourceRowMaker(self.tokenizer, window, keep_start, self._decoder_start)
+            maker = SourceRowMaker(self.tokenizer, window, keep_start, self._opening)
         rows = [row for at, request in enumerate(requests) for row in maker.rows(at, request)]
         self.asked += sum(len(row.source) + len(row.tokens) for row in rows)
         return rows

@@ -1,12 +1,13 @@
 """A tokenizer's chat template: the prompt for a conversation, and the token that ends the model's turn."""
 
+import json
 import re
 from datetime import date
 from functools import lru_cache
 from typing import Any
 
 from evalq.errors import ModelError, describe
-from evalq.tasks.requests import Conversation
+from evalq.tasks.requests import Conversation, Message
 
 _TODAY = date(2024, 7, 26)  # some templates print the date, and a score must not depend on the day of its run
 _CLOCK = re.compile(r"""strftime_now\((["'])(.*?)\1\)""")
@@ -24,13 +25,21 @@ def _takes_parts(tokenizer: Any, template: str) -> bool:
         return False
 
 
+def _for_template(message: Message) -> dict[str, Any]:
+    """A message in OpenAI's form, but with each call's arguments as a dict, as templates expect."""
+    calls = [{"id": call.id, "type": "function", "function": call.as_json()} for call in message.tool_calls]
+    return message.as_json() | ({"tool_calls": calls} if calls else {})
+
+
 def _render(tokenizer: Any, conversation: Conversation, *, open_turn: bool) -> str:
-    template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template())
-    messages: list[Any] = conversation.messages
+    tools = [json.loads(tool) for tool in conversation.tools] or None
+    template = _CLOCK.sub(lambda call: repr(_TODAY.strftime(call[2])), tokenizer.get_chat_template(tools=tools))
+    messages = [_for_template(message) for message in conversation.transcript]
     if _takes_parts(tokenizer, template):
         messages = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in messages]
     text: str = tokenizer.apply_chat_template(
         messages,
+        tools=tools,
         chat_template=template,
         tokenize=False,
         add_generation_prompt=open_turn,

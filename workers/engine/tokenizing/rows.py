@@ -77,7 +77,8 @@ class RowMaker:
         while begin + 1 < len(stream):
             end = min(end, len(stream))
             if end > first:
-                rows.append(TokenRow(index, start + stream[begin : end - 1], stream[max(first, begin + 1) : end]))
+                read_from = max(0, end - 1 - self._window + len(start)) if request.full_last_window else begin
+                rows.append(TokenRow(index, start + stream[read_from : end - 1], stream[max(first, begin + 1) : end]))
             begin, start = end - 1, self._start
             end += self._window - len(start)
         return rows
@@ -86,9 +87,11 @@ class RowMaker:
 class SourceRowMaker(RowMaker):
     """For an encoder-decoder, whose context and continuation each have the whole context length."""
 
-    def __init__(self, tokenizer: Tokenizer, window: int, keep_start: bool, decoder_start: int) -> None:
+    def __init__(self, tokenizer: Tokenizer, window: int, keep_start: bool, opening: Tokens) -> None:
         super().__init__(tokenizer, window, keep_start)
-        self._opening = (decoder_start,)
+        self._opening = opening
+        self._room = max(1, window + 1 - len(opening))
+        """The most tokens that the decoder can write or score."""
 
     def _source(self, context: tuple[str, ...]) -> tuple[Tokens, bool]:
         whole = self._context(context) + self._tokenizer.end or self._tokenizer.empty
@@ -96,14 +99,12 @@ class SourceRowMaker(RowMaker):
 
     def _generate(self, index: int, request: Generate) -> TokenRow:
         source, truncated = self._source(request.context)
-        return TokenRow(
-            index, self._opening, (), min(request.max_tokens, self._window), request.beams, truncated, source
-        )
+        return TokenRow(index, self._opening, (), min(request.max_tokens, self._room), request.beams, truncated, source)
 
     def _written(self, index: int, context: tuple[str, ...], text: str) -> list[TokenRow]:
         source, truncated = self._source(context)
         tokens = self._tokenizer.encode(text)
-        spans = [tokens[first : first + self._window] for first in range(0, len(tokens), self._window)]
+        spans = [tokens[first : first + self._room] for first in range(0, len(tokens), self._room)]
         truncated = truncated or (bool(context) and len(spans) > 1)
         return [TokenRow(index, self._opening + span[:-1], span, truncated=truncated, source=source) for span in spans]
 

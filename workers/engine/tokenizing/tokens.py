@@ -1,10 +1,12 @@
 """Text to tokens and back, with one BOS token at most and shared text tokenized once."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from typing import Any
 
+from evalq.tasks.prompting.conversations.calls import own_parser
 from evalq.tasks.prompting.outputs import MARKS
 from evalq.tasks.requests import Conversation, Generate
 from evalq.workers.engine.tokenizing import chat
@@ -56,7 +58,10 @@ class Tokenizer:
         self._anchor_length = {keep: len(self._decode(self._anchor, keep)) for keep in (False, True)}
         self._last: tuple[str, Tokens] = ("", ())
         self._splice: _Splice | None = None
+        self._splicing = threading.Lock()
         self.encode = lru_cache(maxsize=1024)(self._encode)
+        self.call_parser = own_parser(tokenizer)
+        self._token_text = cache(lambda token: self.decode([token], keep_special=True))
         self._special_text = cache(self._find_special_text)
 
     def _whole(self, text: str) -> Tokens:
@@ -65,6 +70,10 @@ class Tokenizer:
     def _encode(self, text: str) -> Tokens:
         if len(text) < 3 * _OVERLAP:
             return self._whole(text)
+        with self._splicing:
+            return self._spliced(text)
+
+    def _spliced(self, text: str) -> Tokens:
         if not (self._splice and text.startswith(self._splice.head)):
             self._splice = self._find_splice(text)
         if splice := self._splice:
@@ -132,12 +141,15 @@ class Tokenizer:
     def _find_special_text(self, token: int) -> str:
         return "" if self.decode([token]) else self.decode([token], keep_special=True).strip()
 
-    def decoder(self, request: Generate) -> Callable[[Tokens], str]:
+    def decoder(self, request: Generate) -> Callable[[Sequence[int]], str]:
         """Decodes a request's output. Special tokens are dropped, but not those of a stop or of a thought's marks."""
-        if request.keep_special:
-            return partial(self.decode, keep_special=True)
-        steering = "\0".join((*request.stops, *MARKS))
-        return lambda tokens: self.decode([t for t in tokens if self._special_text(t) in steering], keep_special=True)
+        keeps_all, steering = request.keep_special or request.has_tools, "\0".join((*request.stops, *MARKS))
+
+        def decode(tokens: Sequence[int]) -> str:
+            kept = tokens if keeps_all else [token for token in tokens if self._special_text(token) in steering]
+            return self._token_text(kept[0]) if len(kept) == 1 else self.decode(kept, keep_special=True)
+
+        return decode
 
     def chat(self, conversation: Conversation) -> str:
         return chat.prompt(self._tokenizer, conversation)
