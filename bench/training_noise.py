@@ -1,4 +1,4 @@
-"""`watch --adaptive` on a real, tiny training run, with and without its allowance for noise between checkpoints.
+"""`watch` on a real, tiny training run, with and without its allowance for noise between checkpoints.
 
 A two-layer GPT-2 learns LAMBADA's demonstrations at a constant learning rate until it levels off. Then it saves 24
 healthy checkpoints and a damaged one. LAMBADA comes from `EVALQ_DATA`, and the jobs run in this process.
@@ -15,13 +15,11 @@ from unittest.mock import patch
 
 import torch
 
-from evalq.nightly.gating import SequentialSubmitter
 from evalq.nightly.watch import Policy, Watch
-from evalq.results.verdicts.compare import Thresholds
-from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
 from evalq.scheduler.ledger import leases
 from evalq.scheduler.ledger.database import Ledger
 from evalq.submitting.local_services import LocalServices
+from evalq.submitting.submitter import Submitter
 from evalq.workers.engine.loading.load import engine_for
 from tests import tiny
 from tests.support import synthetic
@@ -52,8 +50,8 @@ def engine(folder: str) -> Any:
 
 
 def watch(folder: Path, series: str) -> None:
-    submitter = SequentialSubmitter.within(None, {"task": "lambada", "k": 0, "limit": 2048, "series": series})
-    policy = Policy(Thresholds(alpha=NIGHTLY_ALPHA, detect=2.5), None, False, None, 600, None)
+    submitter = Submitter.of({"task": "lambada", "k": 0, "limit": 1024, "series": series})
+    policy = Policy.of({}, submitter)
     with Ledger(submitter.settings.ledger_url) as ledger:
 
         def work(*_: object) -> None:
@@ -71,5 +69,5 @@ if __name__ == "__main__":
         os.environ["EVALQ_HOME"] = f"{scratch}/home"
         train(run := Path(scratch, "run"))
         watch(run, "allowing for noise")
-        with patch("evalq.nightly.baselines.noise_in", lambda _, cells, __: [{} for _ in cells]):
+        with patch("evalq.nightly.baselines.pasts", lambda _, __, pairs, fixed: [{} for _ in pairs]):
             watch(run, "not allowing for it")

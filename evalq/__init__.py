@@ -14,20 +14,24 @@ if TYPE_CHECKING:
     from evalq.api.verdicts import best, compare
     from evalq.callback import EvalqCallback
     from evalq.errors import EvalqError
-    from evalq.nightly.gating import gate
+    from evalq.nightly.bisection import bisect
+    from evalq.nightly.gate import gate
     from evalq.results.reports.report import Report
-    from evalq.results.verdicts.compare import Comparison
+    from evalq.results.verdicts.verdict import Comparison
     from evalq.submitting.submission import JobStatus, Status, Submission, status
     from evalq.submitting.submitter import submit
+    from evalq.tasks.scorers.score import Score
 
 __all__ = [
-    "Comparison", "EvalqCallback", "EvalqError", "JobStatus", "Report", "Status", "Submission",
-    "best", "compare", "export_results", "forget", "gate", "import_results", "instances", "logs", "models", "rename",
-    "report", "scores", "status", "submit",
+    "Comparison", "EvalqCallback", "EvalqError", "JobStatus", "Report", "Score", "Status", "Submission",
+    "best", "bisect", "compare", "export_results", "forget", "gate", "import_results", "instances", "logs", "models",
+    "rename", "report", "scores", "status", "submit",
 ]  # fmt: skip
 
 _MODULES = {
-    "nightly.gating": ("gate",),
+    "nightly.bisection": ("bisect",),
+    "nightly.gate": ("gate",),
+    "tasks.scorers.score": ("Score",),
     "api.models": ("forget", "models", "rename"),
     "api.instances": ("instances", "logs"),
     "api.reports": ("report", "scores"),
@@ -37,7 +41,7 @@ _MODULES = {
     "api.transfer": ("export_results", "import_results"),
     "callback": ("EvalqCallback",),
     "errors": ("EvalqError",),
-    "results.verdicts.compare": ("Comparison",),
+    "results.verdicts.verdict": ("Comparison",),
     "results.reports.report": ("Report",),
 }
 

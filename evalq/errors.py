@@ -9,6 +9,7 @@ _SECRET_VARIABLE = re.compile(
     r"(?i)(TOKEN|PASSWORD|SECRET|_KEY|APIKEY|KEY_ID|CONNECTION_STRING|WEBHOOK|NOTIFY)(_URL)?$"
 )
 _SECRET_PARAMETER = re.compile(r"(?i)(?<=[?&])([\w-]*(?:password|token|key|sig|signature|credential))=[^\s&]*")
+_SECRET_OPTION = re.compile(r"(--(?:hf[-_]token|api[-_]key)[ =]+)(?!-)\S+")
 
 
 class EvalqError(Exception):
@@ -83,11 +84,12 @@ def suggest(word: str, known: Iterable[str], otherwise: str) -> str:
 
 
 def redact(text: str) -> str:
-    """Hide passwords and signatures in URLs, and the values of environment variables that hold secrets."""
+    """Hide logins and signatures in URLs, tokens in commands, and the values of variables that hold secrets."""
     secrets = [value for name, value in os.environ.items() if len(value) >= 8 and _SECRET_VARIABLE.search(name)]
     for value in sorted(secrets, key=len, reverse=True):  # one may hold another
         text = text.replace(value, "***")
-    return _SECRET_PARAMETER.sub(r"\1=***", re.sub(r"(?<=://)([^\s/:@]*):\S*@", r"\1:***@", text))
+    text = re.sub(r"(?<=://)[^\s/:@]+@", "***@", re.sub(r"(?<=://)([^\s/:@]*):\S*@", r"\1:***@", text))
+    return _SECRET_OPTION.sub(r"\1***", _SECRET_PARAMETER.sub(r"\1=***", text))
 
 
 def describe(error: BaseException) -> str:

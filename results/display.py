@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from evalq.results.records.scores import Estimate
+from evalq.tasks.metrics import METRICS, Metric
 
 BEST, APART, LOWER, BARS = "★", "†", "↓", "▁▂▃▄▅▆▇█"
 """Marks of the best score, of one under other settings and of a metric where lower is better; and a curve in text."""
@@ -40,13 +41,12 @@ def colour(number: int) -> str:
 
 
 def _kind(metric: str) -> str:
-    from evalq.tasks.metrics import METRICS  # brings in NumPy, which `--help` does without
-
     return METRICS[metric].kind
 
 
 def lower_is_better(metric: str) -> bool:
-    return _kind(metric) in ("perplexity", "loss")
+    """By its name alone. A result's own metric knows what its task declares."""
+    return METRICS[metric].higher_is_better is False
 
 
 def scaled(metric: str, value: float) -> float:
@@ -95,8 +95,11 @@ def cells_named(cells: Collection[tuple[str, int]], among: Collection[tuple[str,
     return ", ".join(named)
 
 
-def label(metric: str) -> str:
-    return f"{metric} %" if _kind(metric) == "share" else f"{metric} {LOWER}" if lower_is_better(metric) else metric
+def label(metric: str | Metric) -> str:
+    """A metric's name, with its marks for percent and for lower is better."""
+    metric = METRICS[metric] if isinstance(metric, str) else metric
+    marks = ["%"] * (metric.kind == "share") + [LOWER] * (metric.higher_is_better is False)
+    return " ".join([metric.name, *marks])
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import typing
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from evalq.tasks.conditions import Conditions
@@ -43,6 +43,14 @@ class Frozen:
     """Those that its task file lists, which a report then prints."""
     row_ids: Blob | None = None
     """By instance id, the `id` field of its row. It is only shown, so it is no part of the hash."""
+    version: str = ""
+    """A hash of the task and all of its data, whatever the limit and the conditions. Empty if `rows` says as much."""
+    higher_is_better: dict[str, bool] = field(default_factory=dict)
+    """What the task declares, by metric. It changes no score, so it is no part of the hash."""
+    private: bool = False
+    """Its rows are shown and exported only when the user asks."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The text of a user's task file and of the small files that it reads, by their paths from its folder."""
 
     @property
     def hash(self) -> str:

@@ -78,6 +78,10 @@ class Instance:
     explanation: str | None = None
     """Why the scorer or the judge scored it so."""
     cause: Cause | None = None
+    tool_calls: list[dict[str, Any]] | None = None
+    """The `name` and `arguments` of each call that the model made."""
+    messages: list[dict[str, Any]] | None = None
+    """The conversation that it answered, in OpenAI's form, if the task gives one."""
 
 
 Statistics = dict[str, float | list[float]]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evalq.errors import InputError
 from evalq.home import ledger_of
@@ -96,7 +96,12 @@ class Lookup:
                 labels[alias.name, alias.fingerprint].append(model.label)
         aliases = [alias for model in models for alias in model.aliases]
         found: dict[str, dict[str, Result]] = {model.label: {} for model in models}
+        pending = {(e.run.model, e.run.fingerprint, e.run.cell): e for e in records.unfinished_of(self.ledger, aliases)}
         for run_id, result in records.results_of(self.ledger, aliases, hidden=self._hidden).items():
+            later = pending.get((result.run.model, result.run.fingerprint, result.run.cell))
+            if later and later.submitted > result.submitted and not later.run.has_version_of(result.run):
+                why = f"this is of an earlier version of the task; the job of the last one is {later.state}"
+                result = replace(result, outdated=why)
             for label in labels[result.run.model, result.run.fingerprint]:
                 found[label][run_id] = result
         return found

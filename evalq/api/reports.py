@@ -14,8 +14,9 @@ from evalq.options.flags import Name, listed
 from evalq.results.records.choose import choose, not_chosen, passed_over
 from evalq.results.reports.frame import scores_frame
 from evalq.results.reports.report import Report
-from evalq.results.verdicts.compare import Cell, Pair, Thresholds
-from evalq.results.verdicts.compare import compare as compare_pairs
+from evalq.results.verdicts.pairing import Pair
+from evalq.results.verdicts.pairing import compare as compare_pairs
+from evalq.results.verdicts.verdict import Cell, Thresholds
 from evalq.scheduler.ledger import records
 from evalq.settings import Settings
 
@@ -50,6 +51,9 @@ def _paired_test(settings: Settings, pairs: Sequence[Pair], gate: Thresholds) ->
         return compare_pairs(pairs, partial(records.sample, ledger), gate)
 
 
-def scores(*models: Name, **selectors: Unpack[Selectors]) -> "pandas.DataFrame":
-    """One row for each model, benchmark, k and metric, with the columns of the SQL view `scores`."""
-    return scores_frame(report(*models, **selectors))
+def scores(*models: Name, parts: bool = False, **selectors: Unpack[Selectors]) -> "pandas.DataFrame":
+    """One row for each model, benchmark, k and metric, with the columns of the SQL view `scores`.
+
+    With `parts`, a row for each subject, table or language follows.
+    """
+    return scores_frame(report(*models, **selectors), parts=parts)

@@ -1,6 +1,6 @@
 """`evalq compare`."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
@@ -10,12 +10,13 @@ from evalq.cli.formats import NAMED, Output, emit
 from evalq.options.verdicts import CompareOptions
 
 if TYPE_CHECKING:
-    from evalq.results.verdicts.compare import Comparison
+    from evalq.results.verdicts.verdict import Comparison
 
 
-def exit_code(comparisons: Iterable["Comparison"]) -> int:
-    verdicts = {comparison.verdict for comparison in comparisons}
-    return console.REGRESSED if "regressed" in verdicts else console.INCOMPLETE if "missing" in verdicts else 0
+def exit_code(comparisons: Sequence["Comparison"]) -> int:
+    if any(comparison.verdict == "regressed" for comparison in comparisons):
+        return console.REGRESSED
+    return console.INCOMPLETE if any(comparison.is_open for comparison in comparisons) else 0
 
 
 def compare(
@@ -36,4 +37,6 @@ def conclude_comparison(to: Output, found: "Comparison") -> None:
 
     others = {"html": lambda: verdicts.comparison_html(found), "rows": lambda: rows(found), "json": found.to_dict}
     emit(to, lambda: sheet(found), others)
+    if to.get("output"):
+        console.show(f"{(shown := sheet(found)).title}. {shown.answer}")
     raise Exit(exit_code([found]))

@@ -41,14 +41,16 @@ class _Saying(logging.Handler):
 
 
 @contextmanager
-def messages_of_the_api() -> Iterator[None]:
-    logger, handler = logging.getLogger("evalq"), _Saying()
+def messages_of_the_api(name: str = "evalq") -> Iterator[None]:
+    logger, handler = logging.getLogger(name), _Saying()
+    propagated, logger.propagate = logger.propagate, name == "evalq"
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
+        logger.propagate = propagated
 
 
 def show(text: str = "") -> None:

@@ -19,12 +19,12 @@ def gate(
 ) -> None:
     """Evaluate BASE and NEW in growing steps, until each cell is decided. Prints and exits as compare does."""
     from evalq.cli.progress import Meter
-    from evalq.nightly import gating
+    from evalq.nightly.gate import gate as decide
 
     chosen_format(to)  # a mistake in it shows before the work
     try:
         with messages_of_the_api(), Meter() as meter:
-            found = gating.gate(base, new, on_progress=meter.jobs, **options)
+            found = decide(base, new, on_progress=meter.jobs, **options)
     except KeyboardInterrupt:
         console.say("Stopped. Finished shards are kept, and the same command resumes.")
         raise Exit(console.INTERRUPTED) from None

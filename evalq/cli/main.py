@@ -12,7 +12,20 @@ from typing import Annotated
 
 from typer import Exit, Option, Typer
 
-from evalq.cli import benchmarks, compare, console, database, gate, report, services, show, status, submit, watch
+from evalq.cli import (
+    benchmarks,
+    bisect,
+    compare,
+    console,
+    database,
+    gate,
+    report,
+    services,
+    show,
+    status,
+    submit,
+    watch,
+)
 from evalq.cli.options import with_flags
 from evalq.disk import is_full
 from evalq.errors import EvalqError, InputError
@@ -22,7 +35,7 @@ app = Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Evaluate": (submit.submit, status.status, status.cancel, gate.gate, watch.watch),
+    "Evaluate": (submit.submit, status.status, status.cancel, gate.gate, watch.watch, bisect.bisect),
     "Read results": (report.report, compare.compare, database.best, show.show, services.ui),
     "Manage results": (database.models, database.rename, database.forget, database.export, database.import_),
     "Benchmarks": (benchmarks.tasks, benchmarks.contamination),

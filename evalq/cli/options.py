@@ -7,7 +7,7 @@ from typing import Annotated, Any, is_typeddict
 
 from typer import Option
 
-from evalq.options import checked
+from evalq.cli.console import messages_of_the_api
 from evalq.options.flags import flags_of, text_type
 
 Json = Annotated[bool, Option("--json", help="Put only JSON on standard output.")]
@@ -31,8 +31,9 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
         for parameter, group in groups.items():
             texts = {name: (flag, given.pop(name)) for name, flag in flags_of(group).items()}
             values = {name: flag.read(text) for name, (flag, text) in texts.items() if text is not None}
-            given[parameter] = checked(group, values)
-        command(**given)
+            given[parameter] = {name: flags_of(group)[name].clean(value) for name, value in values.items()}
+        with messages_of_the_api("evalq.config"):
+            command(**given)
 
     parameters = [
         parameter

@@ -14,8 +14,8 @@ from tenacity import Retrying, stop_after_attempt, wait_fixed
 
 from evalq.errors import InputError, ServiceError
 from evalq.results.display import label, number, printable
-from evalq.results.verdicts.compare import Cell
-from evalq.results.verdicts.wording import change, flips
+from evalq.results.verdicts.verdict import Cell
+from evalq.results.verdicts.wording import change, flips, where_lost
 from evalq.scheduler.ledger import publications, records, series
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.series import Alert
@@ -44,9 +44,11 @@ def _alarming(alert: Alert) -> list[Cell]:
 def _line(cell: Cell) -> str:
     if not cell.interval:
         return f"• {cell.benchmark} k={cell.k}: {'; '.join(cell.notes)}"
-    scores = f"{label(cell.metric)} {number(cell.metric, cell.base)} → {number(cell.metric, cell.new)}"
+    scores = f"{label(cell.measure)} {number(cell.metric, cell.base)} → {number(cell.metric, cell.new)}"
     used = f"on {cell.n:,} instances{' (stopped early)' if cell.stopped_early else ''}"
-    return f"• {cell.benchmark} k={cell.k}: {scores}, {change(cell)}, against {cell.base_model} {used}"
+    floor = [note for note in cell.notes if "floor of" in note]
+    line = f"• {cell.benchmark} k={cell.k}: {scores}, {change(cell)}, against {cell.base_model} {used}"
+    return "; ".join([line, *floor, *where_lost(cell, 0.05)])
 
 
 def _flipped(ledger: Ledger, cell: Cell) -> Iterator[str]:
@@ -70,9 +72,9 @@ def _message(settings: Settings, ledger: Ledger, watch: str, alert: Alert) -> _M
     earlier = () if alert.title else series.verdicts_before(ledger, watch, alert.step, _LOOKING_BACK)
     if good := next((each.new for each in earlier if each.verdict not in _ALARMING), None):
         lines.append(f"The last good checkpoint is {good}.")
-    if tested := [cell for cell in cells if cell.p is not None]:
+    if tested := [cell for cell in cells if cell.p is not None and not records.is_private(ledger, str(cell.new_key))]:
         lines += _flipped(ledger, tested[0])
-    what = alert.title or ("regressed" if comparison.verdict == "regressed" else "could not be judged")
+    what = alert.title or ("regressed" if any(cell.verdict == "regressed" for cell in cells) else "could not be judged")
     run = next(iter(publications.published(ledger, settings.destination, [alert.summary or ""]).values()), None)
     page = settings.mlflow_address + run["path"] if run else None
     links = {"comparison": f"{page}/artifacts/comparison.html", "run": page} if page else {}

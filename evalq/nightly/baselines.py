@@ -8,11 +8,11 @@ from pathlib import Path
 
 from evalq.api.lookup import Lookup, baseline_results
 from evalq.errors import InputError
-from evalq.nightly import gating
-from evalq.nightly.gating import Contest, SequentialSubmitter, Wait
+from evalq.nightly import contests
+from evalq.nightly.contests import Contest, SequentialSubmitter, Wait
+from evalq.nightly.history import pasts
 from evalq.results.records.scores import Result, Run
-from evalq.results.verdicts.compare import Cell, Comparison, Thresholds, compare, pair
-from evalq.results.verdicts.noise import HISTORY, noise_in
+from evalq.results.verdicts.verdict import Cell, Comparison, Test, Thresholds, judge
 from evalq.scheduler.ledger import progress, records, series
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.progress import Entry
@@ -59,8 +59,8 @@ def accept(ledger: Ledger, series_id: str, folder: Path | str, checkpoint: str) 
     return len(moved)
 
 
-def unusable(name: str, problem: str, gate: Thresholds) -> Comparison:
-    return Comparison("its baseline", name, (), gate, (problem,))
+def unusable(name: str, problem: str, thresholds: Thresholds) -> Comparison:
+    return Comparison("its baseline", name, (), thresholds, (problem,))
 
 
 class Judge:
@@ -69,17 +69,17 @@ class Judge:
         submitter: Submitter,
         ledger: Ledger,
         series_id: str,
-        gate: Thresholds,
+        thresholds: Thresholds,
         baseline: str | None,
         folder: Path | str,
         holder: Holder | Uploads,
     ) -> None:
-        self._submitter, self._ledger, self._series, self._gate = submitter, ledger, series_id, gate
+        self._submitter, self._ledger, self._series, self._thresholds = submitter, ledger, series_id, thresholds
         self._fixed, self._holder = baseline and _within(folder, ledger, baseline), holder
 
         self._submitted: dict[tuple[object, ...], str | None] = {}
         if self._fixed:
-            gating.model_named(submitter, ledger, self._fixed)  # a mistake in its name shows before any night
+            contests.model_named(submitter, ledger, self._fixed)  # a mistake in its name shows before any night
 
     def weights_to_keep(self) -> set[str]:
         """Those of the baselines that a sequential comparison may have to evaluate on more instances."""
@@ -101,11 +101,11 @@ class Judge:
         return found
 
     def _asked(self, run: Run) -> Conditions:
-        """The limit of a first look is not the user's choice, so a baseline outlasts a change of it."""
-        return replace(run.conditions, limit=None) if self._gate.detect else run.conditions
+        """The limit of a first analysis is not the user's choice, so a baseline outlasts a change of it."""
+        return replace(run.conditions, limit=None) if self._thresholds.detect else run.conditions
 
     def _model_of(self, run: Run) -> ResolvedModel:
-        return gating.model_behind(self._submitter, self._ledger, run, self._holder.files_of(Path(run.source).name))
+        return contests.model_behind(self._submitter, self._ledger, run, self._holder.files_of(Path(run.source).name))
 
     def _outdated(self, run: Run, entry: Entry) -> str | None:
         """Why the baseline's result cannot serve for `entry`, if it cannot."""
@@ -129,9 +129,9 @@ class Judge:
     def _submit_baseline(self, run: Run | None) -> str | None:
         """In the cell of `run`, or the fixed baseline in every cell. None if it can answer nothing."""
         submitter, ledger = self._submitter, self._ledger
-        model = self._model_of(run) if run else gating.model_named(submitter, ledger, str(self._fixed))
+        model = self._model_of(run) if run else contests.model_named(submitter, ledger, str(self._fixed))
         tasks = [task for task in submitter.frozen[0] if run is None or (task.benchmark, task.frozen.k) == run.cell]
-        tasks = [task for task in tasks if gating.answerable(submitter, ledger, model, task)]
+        tasks = [task for task in tasks if contests.answerable(submitter, ledger, model, task)]
         return submitter.submit(ledger, [model], tasks).id if tasks else None
 
     def _baselines(self, entries: Sequence[Entry]) -> dict[str, _Baseline]:
@@ -168,7 +168,8 @@ class Judge:
         for entry in due:
             new, base = results.get(entry.id), bases.get(entry.id)
             if cell := self._untested(entry, new, base):
-                cells[entry.id] = cell
+                headline = (new.metric(), new.summary.headline.value) if new and new.summary.headline else None
+                (cells[entry.id],) = judge([Test(cell, headline=headline)], self._thresholds)
             elif new and base and base.result:
                 pairs[entry.id] = base.result, new
         cells |= zip(pairs, self._compare(seen, list(pairs.values()), wait), strict=True)
@@ -176,6 +177,10 @@ class Judge:
         moved = {}
         for entry in due:
             base, cell = bases.get(entry.id), cells[entry.id]
+            if base and base.result and cell.verdict == "regressed" and self._is_older(entry.run, base.result.run):
+                cell = cells[entry.id] = replace(
+                    cell.noting(f"it is older than {base.result.run.model}"), verdict="inconclusive"
+                )
             if entry.id in results and (base is None or cell.improved):
                 moved[_cell_id(entry.run)] = entry.id
             elif base and base.note and base.run_id:
@@ -183,41 +188,56 @@ class Judge:
             settled[entry.run.cell] = replace(cell, notes=(*cell.notes, base.note)) if base and base.note else cell
 
         lacking = progress.unavailable_in(ledger, str(seen.submission))
-        unavailable = gating.missing_cells(lacking, "it is judged when the data is back")
+        unavailable = contests.missing_cells(lacking, self._thresholds, "it is judged when the data is back")
         alarming = any(cell.verdict in ("regressed", "missing") for cell in cells.values())
         judged = (*(settled[entry.run.cell] for entry in entries), *unavailable)
         against = {cell.base_model for cell in judged} - {""}
         name = entries[0].run.model if entries else seen.name
-        comparison = Comparison(against.pop() if len(against) == 1 else "its baselines", name, judged, self._gate)
+        comparison = Comparison(against.pop() if len(against) == 1 else "its baselines", name, judged, self._thresholds)
         channels = channels if alarming or (unavailable and not earlier) else ()
         first = series.judge(ledger, seen, comparison, self._series, {} if self._fixed else moved, channels)
         return comparison if first else None
 
+    def _is_older(self, run: Run, baseline: Run) -> bool:
+        """A checkpoint that is judged late may become the baseline, but is no regression from a later one."""
+        return not self._fixed and baseline.series == run.series and (baseline.step or 0) > (run.step or 0)
+
     def _compare(self, seen: Seen, pairs: Sequence[tuple[Result, Result]], wait: Wait) -> Sequence[Cell]:
         submitter, ledger, load = self._submitter, self._ledger, partial(records.sample, self._ledger)
-        if not (isinstance(submitter, SequentialSubmitter) and submitter.has_looks(new.run.cell for _, new in pairs)):
-            return compare(pairs, load, self._gate)
+        known = list(zip(pairs, pasts(ledger, seen, pairs, fixed=bool(self._fixed)), strict=True))
+        if not (isinstance(submitter, SequentialSubmitter) and submitter.has_data(new.run.cell for _, new in pairs)):
+            return judge([contests.paired(base, new, load, past) for (base, new), past in known], self._thresholds)
         runs = {(each.run.model, each.run.fingerprint): each.run for both in pairs for each in both}
         models = {name: self._model_of(run) for name, run in runs.items()}
-        history = series.verdicts_before(ledger, seen.watch, seen.step, HISTORY)[::-1]
-        noises = noise_in(history, [pair(base, new, load)[0] for base, new in pairs], load)
-        contests = []
-        for (base, new), noise in zip(pairs, noises, strict=True):
+        each_cell = []
+        for (base, new), past in known:
             before, after = (models[each.run.model, each.run.fingerprint] for each in (base, new))
-            contests.append(Contest(new.run.cell, before, after, noise, follow_gains=not self._fixed))
-        return gating.compare_sequentially(submitter, ledger, contests, self._gate, wait)
+            each_cell.append(Contest(new.run.cell, before, after, past, follow_gains=not self._fixed))
+        return contests.compare_sequentially(submitter, ledger, each_cell, self._thresholds, wait)
+
+    def standing(self, seen: Seen, comparison: Comparison) -> Comparison:
+        """A stored verdict as it stands today. A checkpoint that was accepted as the baseline has not regressed."""
+        baselines = series.baselines_of(self._ledger, self._series).values()
+        accepted = {run.cell for _, run in baselines if run.fingerprint == seen.fingerprint and not self._fixed}
+        cells = [
+            replace(cell.noting("it has been accepted as the baseline"), verdict="passed")
+            if (cell.benchmark, cell.k) in accepted and cell.verdict != "passed" and cell.base_model
+            else cell
+            for cell in comparison.cells
+        ]
+        cells = [replace(cell, blocking=self._thresholds.rule(cell.benchmark).blocking) for cell in cells]
+        return replace(comparison, cells=tuple(cells), gate=replace(comparison.gate, strict=self._thresholds.strict))
 
     def _untested(self, entry: Entry, new: Result | None, baseline: _Baseline | None) -> Cell | None:
         """The cell, if it takes no test."""
         run, base = entry.run, baseline.result if baseline else None
         if new is None:
-            return gating.unjudged(entry, base.summary.metric if base else "accuracy")
+            return contests.unjudged(entry, base.summary.metric if base else "accuracy")
         score = new.summary.headline.value if new.summary.headline else None
         cell = Cell(run.benchmark, run.k, new.summary.metric, "missing", new=score, n=new.summary.n, new_key=run.key)
         if baseline is None:
             return replace(cell, verdict="passed", notes=("the first result, so it is the baseline",))
         if base is None:
             return replace(cell, notes=() if baseline.note else ("the baseline has no result under these conditions",))
-        if not self._fixed and base.run.series == run.series and (base.run.step or 0) > (run.step or 0):
-            return replace(cell, verdict="inconclusive", notes=(f"not tested: it is older than {base.run.model}",))
+
         return None

@@ -12,25 +12,28 @@ from typing import Self
 
 from evalq.errors import InputError, ServiceError, UnavailableError
 from evalq.home import Say
-from evalq.nightly import gating
+from evalq.nightly import contests
 from evalq.nightly.alerts import Alerts
 from evalq.nightly.baselines import Judge, unusable
-from evalq.options import part
+from evalq.options import origin, part
 from evalq.options.flags import read_seconds
 from evalq.options.verdicts import Sequential, WatchOptions
-from evalq.results.verdicts.compare import Comparison, Thresholds
+from evalq.results.display import listing
 from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
+from evalq.results.verdicts.verdict import Comparison, Thresholds
 from evalq.scheduler import upkeep
-from evalq.scheduler.ledger import progress, series, submissions
+from evalq.scheduler.ledger import progress, records, series, submissions
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.progress import Entry
 from evalq.scheduler.ledger.series import Seen
+from evalq.scheduler.models import conversion
 from evalq.scheduler.models.checkpoints import SETTLE_SECONDS, Checkpoint, Holder, inside
+from evalq.scheduler.models.folders import strays_in
 from evalq.scheduler.models.inspection import HOLDS, step_of
 from evalq.scheduler.models.refs import DEFAULT_BACKEND, Naming, ResolvedModel
 from evalq.scheduler.models.uploads import Uploads
+from evalq.scheduler.queue.jobs import State
 from evalq.scheduler.queue.run_ids import RunIds
-from evalq.settings import Settings
 from evalq.submitting.local_services import LocalServices
 from evalq.submitting.submitter import Submitter
 from evalq.submitting.waiting import polls
@@ -43,7 +46,7 @@ _HELD_FOR_DATA = 3
 
 @dataclass(frozen=True)
 class Policy:
-    gate: Thresholds
+    thresholds: Thresholds
     baseline: str | None
     latest: bool
     stage: Path | None
@@ -53,15 +56,18 @@ class Policy:
     notify: Sequence[str] = ()
     expect_every: float | None = None
     """Seconds without a new checkpoint, after which the run counts as silent."""
+    convert: str | None = None
 
     @classmethod
-    def of(cls, options: WatchOptions, settings: Settings) -> Self:
-        adaptive, expect_every = options.get("adaptive"), options.get("expect_every")
-        if not adaptive and part(Sequential, options):
+    def of(cls, options: WatchOptions, submitter: Submitter) -> Self:
+        adaptive, expect_every, settings = options.get("adaptive"), options.get("expect_every"), submitter.settings
+        if not adaptive and part(Sequential, options).keys() & origin(options).explicit:
             raise InputError("--detect and --budget go with --adaptive. Add it, or leave them out.")
-        gate = Thresholds(options.get("max_drop", 1.0), options.get("alpha", NIGHTLY_ALPHA if adaptive else 0.005))
+        if convert := options.get("convert"):
+            conversion.words_of(convert)
+        thresholds = submitter.thresholds(options, alpha=NIGHTLY_ALPHA, detect=contests.DEFAULT_DETECT)
         return cls(
-            replace(gate, detect=options.get("detect", gating.DEFAULT_DETECT)) if adaptive else gate,
+            thresholds if adaptive else replace(thresholds, detect=None),
             options.get("baseline"),
             options.get("latest", False),
             options.get("stage"),
@@ -69,6 +75,7 @@ class Policy:
             options.get("webhook") or settings.webhook,
             options.get("notify") or (settings.notify or "").split(),
             None if expect_every is None else read_seconds("--expect-every", expect_every),
+            convert,
         )
 
 
@@ -91,7 +98,7 @@ class Watch:
         work = sorted((each.benchmark.name, each.ks, each.limit) for each in submitter.work)
         options = [set_fields(submitter.selection.conditions), handling.dtype, handling.tokenizer]
         backend = [handling.backend] if handling.backend != DEFAULT_BACKEND else []
-        adaptive = ["adaptive"] if policy.gate.detect else []
+        adaptive = ["adaptive"] if policy.thresholds.detect else []
         self._id = digest([series_key, work, *options, handling.trust_remote_code, *backend, *adaptive])[:16]
         self._alerts = Alerts(submitter.settings, self._id, policy.webhook, policy.notify)
         self._run = _resolved(folder).rpartition("/")[2]
@@ -102,8 +109,12 @@ class Watch:
             self._holds = holds
             self._holder = Holder(folder, holds, tokenizer=handling.tokenizer, copy=copy, latest=policy.latest)
         else:
+            if policy.convert:
+                raise InputError(
+                    "--convert needs a folder on this machine. Mount the bucket, or convert before the upload."
+                )
             self._holder = Uploads(folder, handling.tokenizer)
-        self._judge = Judge(submitter, ledger, series_key, policy.gate, policy.baseline, folder, self._holder)
+        self._judge = Judge(submitter, ledger, series_key, policy.thresholds, policy.baseline, folder, self._holder)
         self._started, self.is_silent = time.time(), False
         self._known: set[tuple[str, str]] = set()
         self._said: set[str] = set()
@@ -142,10 +153,11 @@ class Watch:
 
     def _pass(self, every: float | None) -> Iterator[Comparison]:
         ledger, settings = self._ledger, self._submitter.settings
+        self._queue_again()
         yield from self._admit()
         with LocalServices(settings, ledger, self._submitter.devices, self._say) as services:
             admitted, judged = time.monotonic(), False
-            wait = partial(gating.wait_for, ledger, services, lambda entries: None)
+            wait = partial(contests.wait_for, ledger, services, lambda entries: None)
             while self._oldest_unjudged():
                 for _ in polls(services, self._awaited):
                     if every is not None and time.monotonic() - admitted > every:
@@ -154,6 +166,10 @@ class Watch:
                 if self._awaited() or not (oldest := self._oldest_unjudged()):
                     continue  # an earlier checkpoint has just come in, or another watcher has judged this one
                 entries = progress.entries_of(ledger, str(oldest.submission), scores=False)
+                if any(entry.state == State.CANCELLED for entry in entries) and self._holder.files_of(oldest.name):
+                    note = "Its jobs were cancelled. The next pass submits them again, and later checkpoints wait."
+                    yield unusable(self._naming(oldest).name, note, self._policy.thresholds)
+                    break
                 if comparison := self._judge.judge(oldest, entries, self._alerts.channels, wait):
                     judged = True
                     self._release()
@@ -168,6 +184,29 @@ class Watch:
 
     def _oldest_unjudged(self) -> Seen | None:
         return next((seen for seen in series.seen_by(self._ledger, self._id) if seen.judged is None), None)
+
+    def latest_verdict(self) -> Comparison | None:
+        """That on the checkpoint with the highest step, if any has been judged."""
+        judged = [seen for seen in series.seen_by(self._ledger, self._id) if seen.judged]
+        for seen in sorted(judged, key=lambda seen: (seen.step, seen.judged or 0), reverse=True):
+            if comparison := series.comparison_of(self._ledger, seen):
+                return self._judge.standing(seen, comparison)
+        return None
+
+    def _queue_again(self) -> None:
+        """Submit the checkpoints whose jobs were cancelled, or have finished after a verdict of `missing`."""
+        ledger = self._ledger
+        waiting = (seen for seen in series.seen_by(ledger, self._id) if seen.judged is None)
+        cancelled = [
+            seen
+            for seen in waiting
+            if any(
+                each.state == State.CANCELLED
+                for each in progress.entries_of(ledger, str(seen.submission), scores=False)
+            )
+        ]
+        for seen in (*cancelled, *series.judged_too_soon(ledger, self._id)):
+            self._reopen(seen)
 
     def _awaited(self) -> list[Entry]:
         """The unfinished jobs that the next verdict needs."""
@@ -191,8 +230,8 @@ class Watch:
         if self.is_silent:
             run, spent = self._run, timedelta(seconds=round(time.time() - since))
             note = f"It has written no checkpoint for {spent}" + (f", since {last}." if last else ".")
-            about = Seen(self._id, last, "silence", step_of(last) or 0)
-            verdict = unusable(run, note, self._policy.gate)
+            about = Seen(self._id, last, "silence", step_of(last, bare=True) or 0)
+            verdict = unusable(run, note, self._policy.thresholds)
             series.alert(self._ledger, about, verdict, self._alerts.channels, title="has gone silent")
             self._say_once(f"{run} has gone silent" + (f" since {last}" if last else ""))
             self._deliver()
@@ -216,6 +255,14 @@ class Watch:
         if fresh := [each.quiet for each in arrivals if each.problem is None and each.quiet < SETTLE_SECONDS]:
             time.sleep(SETTLE_SECONDS - max(min(fresh), 0))
             arrivals = self._holder.scan(self._known)
+        if isinstance(self._holder, Holder) and isinstance(self._folder, Path):
+            if self._policy.convert:
+                skipped = len(arrivals) - 1 if self._policy.latest else 0
+                arrivals[skipped:] = [self._holder.converted(each, self._policy.convert) for each in arrivals[skipped:]]
+            if strays := strays_in(self._folder):
+                self._say_once(
+                    f"not judged, as no step is in the name: {listing(strays, 8)}; name them as checkpoint-500"
+                )
         if self._holder.unheld:
             self._say_once(f"checkpoints cannot be held ({self._holder.unheld}), so rotation may take one; try --stage")
         lacking = {
@@ -239,7 +286,7 @@ class Watch:
                 continue
             problem = self._submit(arrival, row, seen) if arrival in ready else arrival.problem
             if problem and (arrival in ready or arrival.quiet >= self._policy.patience):
-                verdict = unusable(self._naming(arrival).name, problem, self._policy.gate)
+                verdict = unusable(self._naming(arrival).name, problem, self._policy.thresholds)
                 if series.refuse(self._ledger, row, verdict, self._alerts.channels):
                     yield verdict
             elif arrival not in ready:
@@ -265,7 +312,7 @@ class Watch:
             if not has_worked:
                 raise
             verdict = unusable(
-                self._naming(waiting).name, f"{error} It is judged when that is mended.", self._policy.gate
+                self._naming(waiting).name, f"{error} It is judged when that is fixed.", self._policy.thresholds
             )
             series.alert(
                 self._ledger, Seen(self._id, waiting.name, "data", waiting.step), verdict, self._alerts.channels
@@ -274,15 +321,24 @@ class Watch:
             raise UnavailableError(str(error)) from None
 
     def _reopen(self, seen: Seen) -> None:
-        """Submit a checkpoint again, as its data is back. Cells whose jobs are the same keep their verdict."""
-        submitter, ledger = self._submitter, self._ledger
-        model = gating.model_in(submitter, self._holder.files_of(seen.name), self._naming(seen), str(seen.fingerprint))
-        if model and (earlier := series.comparison_of(ledger, seen)):
-            keys = {entry.run.key for entry in progress.entries_of(ledger, str(seen.submission), scores=False)}
-            same = {job.run.cell for job in submitter.jobs(model) if job.run.key in keys}
-            cells = [cell for cell in earlier.cells if (cell.benchmark, cell.k) in same and cell.verdict != "missing"]
+        """Submit a checkpoint again, to judge what could not be. Cells whose jobs are the same keep their verdict."""
+        submitter, ledger, fingerprint = self._submitter, self._ledger, str(seen.fingerprint)
+        entries, earlier = (
+            progress.entries_of(ledger, str(seen.submission), scores=False),
+            series.comparison_of(ledger, seen),
+        )
+        model = contests.model_in(submitter, self._holder.files_of(seen.name), self._naming(seen), fingerprint)
+        if model is None and entries and len(records.results_in(ledger, "id", [e.id for e in entries])) == len(entries):
+            model = contests.model_behind(submitter, ledger, entries[0].run)
+        if model and all(contests.answerable(submitter, ledger, model, task) for task in submitter.frozen[0]):
+            same = {
+                job.run.cell for job in submitter.jobs(model) if job.run.key in {entry.run.key for entry in entries}
+            }
+            cells = [
+                c for c in (earlier.cells if earlier else ()) if (c.benchmark, c.k) in same and c.verdict != "missing"
+            ]
             submission, summary = self._queue(model)
-            if not series.reopen(ledger, seen, submission, summary, replace(earlier, cells=tuple(cells))):
+            if not series.reopen(ledger, seen, submission, summary, earlier and replace(earlier, cells=tuple(cells))):
                 submissions.cancel(ledger, submission)
 
     def _queue(self, model: ResolvedModel) -> tuple[str, str | None]:

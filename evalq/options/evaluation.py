@@ -5,16 +5,23 @@ from collections.abc import Mapping
 from typing import Annotated, Literal, TypedDict
 
 from evalq.options.flags import Flag, Ks, Name, Names, listed, listed_ks, read_ks, read_tags, split_at_commas
+from evalq.tasks.builtin import suite_names
 
 ProtocolName = Literal["fast", "paper", "harness"]
 Dtype = Literal["float32", "float16", "bfloat16"]
 
 WORK, CHAT, MODEL, RUNNING = "What to evaluate", "Chat and sampling", "The model", "Running"
-_SUITES = "all, gpt3, tabular, nightly, smoke, or a YAML list."
+_SUITES = f"{', '.join(suite_names())}; one of evalq.toml; or a file or folder."
 _TASKS = "A benchmark, suite/table, openml:ID, file.csv:Target or task.yaml. Several go as a,b."
 
 
-class Tasks(TypedDict, total=False):
+class Configured(TypedDict, total=False):
+    config: Annotated[
+        Name | None, Flag("The team's file. By default the nearest evalq.toml.", "FILE", WORK, str, clean=os.fspath)
+    ]
+
+
+class Tasks(Configured, total=False):
     """Which benchmarks are meant."""
 
     suite: Annotated[Names, Flag(_SUITES, "SUITE", WORK, list[str], clean=split_at_commas)]
@@ -70,8 +77,14 @@ class Evaluation(Cells, Encoding, Devices, total=False):
     max_tokens: Annotated[int | None, Flag("The longest output, its thought included.", "N", CHAT)]
     temperature: Annotated[float | None, Flag("0, the default, is greedy.", "T", CHAT)]
     top_p: Annotated[float | None, Flag("InstanceStats from the likeliest tokens, up to this share.", "P", CHAT)]
+    top_k: Annotated[int | None, Flag("Sample from this many of the likeliest tokens.", "N", CHAT)]
+    presence_penalty: Annotated[float | None, Flag("Taken from the logits of tokens already written.", "P", CHAT)]
+    reasoning_effort: Annotated[str | None, Flag("none, low, medium, high and so on. Implies a chat.", "EFFORT", CHAT)]
+    sampling: Annotated[str | None, Flag("`model`: as each generation_config.json recommends.", "model", CHAT)]
     samples: Annotated[int | None, Flag("Outputs an instance, for pass@k and a vote.", "N", CHAT)]
 
+    judge: Annotated[Name | None, Flag("The model that grades judged tasks.", "MODEL", MODEL, str, clean=os.fspath)]
+    judge_base_url: Annotated[str | None, Flag("Its server, if not that of --base-url.", "URL", MODEL)]
     backend: Annotated[str, Flag("transformers (the default) or vllm.", "NAME", MODEL)]
     base_url: Annotated[str | None, Flag("The server of openai:NAME. OPENAI_BASE_URL by default.", "URL", MODEL)]
     dtype: Annotated[Dtype | None, Flag("float32, float16 or bfloat16.", "DTYPE", MODEL, str)]

@@ -1,9 +1,10 @@
 """Submitting: check everything, freeze the data, write the ledger, wake the workers."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_fixed
 
@@ -13,14 +14,15 @@ from evalq.options import checked, fields_of
 from evalq.options.evaluation import Evaluation, SubmitOptions
 from evalq.options.flags import Names, listed
 from evalq.results.display import MAX_VALUE, printable
-from evalq.scheduler.ledger import responses, submissions
+from evalq.results.verdicts.verdict import Thresholds
+from evalq.scheduler.ledger import records, responses, submissions
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.models.refs import ResolvedModel
 from evalq.scheduler.queue import broker, plan
 from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, Job
 from evalq.settings import Settings
 from evalq.submitting.local_services import replace_background_workers, start_workers
-from evalq.submitting.options import Handling, selection_of
+from evalq.submitting.options import Handling, selection_of, thresholds_of
 from evalq.submitting.resolving import ModelResolver
 from evalq.submitting.submission import Submission
 from evalq.tasks.scorers.execution import sandbox_problem
@@ -39,8 +41,8 @@ class Submitter:
         self.settings, self.selection, self.handling, self._say = settings, selection, handling, say
         settings.check_home()
         settings.check_experiment()
-        self.work = selection.work()
-        self._sources = sources_of(settings, say)
+        self.work, self._started = selection.work(), time.time()
+        self.sources = sources_of(settings, say)
         choice = devices.choose(settings, handling.gpus) if settings.embedded else devices.Choice([], True)
         self.devices = choice.devices
         needs_chat = plan.needs_chat(self.work, selection.conditions)
@@ -58,9 +60,20 @@ class Submitter:
     def of(cls, options: Evaluation, say: Say = log) -> Self:
         return cls(Settings.load(), selection_of(options), fields_of(Handling, options), say)
 
+    def thresholds(self, options: Mapping[str, Any], **defaults: float) -> Thresholds:
+        with ledger_of(self.settings) as ledger:
+            names = records.benchmarks(ledger) | {work.benchmark.name for work in self.work}
+        return thresholds_of(options, names, **defaults)
+
     @cached_property
     def frozen(self) -> tuple[list[plan.FrozenTask], list[plan.Unavailable]]:
-        tasks, missing = plan.freeze(self.selection, self._sources)
+        return self.freeze()
+
+    def for_model(self, model: ResolvedModel, tasks: Sequence[plan.FrozenTask]) -> list[plan.FrozenTask]:
+        return list(tasks)
+
+    def freeze(self) -> tuple[list[plan.FrozenTask], list[plan.Unavailable]]:
+        tasks, missing = plan.freeze(self.selection, self.sources)
         tasks, left_out = (tasks, []) if self.handling.allow_code_execution else plan.without_code(tasks)
         needs_sandbox = self.settings.embedded and not self.settings.unsandboxed_code
         if needs_sandbox and any(task.runs_code for task in tasks) and (problem := sandbox_problem()):
@@ -109,6 +122,7 @@ class Submitter:
             priority=handling.priority,
             rerun=handling.rerun,
             to_ask=to_ask,
+            planned=self._started,
         )
 
     def submit(

@@ -19,15 +19,18 @@ def in_order(cell: tuple[str, int]) -> tuple[int, str, int]:
     return names.index(cell[0]) if cell[0] in names else len(names), *cell
 
 
-def current(results: Sequence[Result]) -> list[Result]:
-    """Of one model's results, those that no later submission has replaced, in the order of their submission.
-
-    They are of the version that was last submitted in their cell, and the last under their settings.
-    """
+def of_last_version(results: Sequence[Result]) -> list[Result]:
+    """Of one model's results, those of the version of the task that was last submitted in their cell, in that order."""
     ordered = sorted(results, key=lambda result: result.submitted)
     last = {result.run.cell: result.run for result in ordered}
-    kept = {(r.run.cell, r.run.settings): r for r in ordered if r.run.has_version_of(last[r.run.cell])}
-    return [result for result in ordered if kept.get((result.run.cell, result.run.settings)) is result]
+    return [result for result in ordered if result.run.has_version_of(last[result.run.cell])]
+
+
+def current(results: Sequence[Result]) -> list[Result]:
+    """Those `of_last_version` that no later submission under the same settings has replaced."""
+    ordered = of_last_version(results)
+    kept = {(result.run.cell, result.run.settings): result for result in ordered}
+    return [result for result in ordered if kept[result.run.cell, result.run.settings] is result]
 
 
 def choose(results: Mapping[str, Sequence[Result]], *, in_common: bool = True) -> Grid:

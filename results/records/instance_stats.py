@@ -75,3 +75,10 @@ class InstanceStats:
             list(compress(self.shots, kept)),
             list(compress(self.parts, kept)),
         )
+
+    def among(self, ids: Sequence[str]) -> "InstanceStats":
+        """Those of the instances that have one of these ids."""
+        if ids == self.ids:
+            return self
+        wanted = set(ids)
+        return self.where(np.array([name in wanted for name in self.ids], dtype=bool))

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from evalq.tasks.records import CAUSES
+
 
 def output_notes(shards: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     counts = sum((Counter(shard.get("counts", {})) for shard in shards), Counter[str]())
@@ -23,3 +25,10 @@ def output_notes(shards: Sequence[Mapping[str, Any]]) -> Iterator[str]:
         yield f"{share('thoughts')} have a thought that was not asked for; --thinking gives it room"
     elif counts["thinking"] and not counts["thoughts"]:
         yield "--thinking was given, but no thought was found in any output"
+
+
+def cause_notes(causes: Mapping[str, float]) -> Iterator[str]:
+    """The shares of the outputs that earned nothing without being wrong. Those cut off have a note of their own."""
+    for cause, words in CAUSES.items():
+        if cause in causes and cause != "cut_off":
+            yield f"{causes[cause]:.1%} of outputs count as wrong: {words}"

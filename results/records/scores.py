@@ -1,8 +1,10 @@
 """What is known of a finished job, short of its instances."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from evalq.tasks.conditions import Conditions
+from evalq.tasks.headline import Headline
 from evalq.tasks.metrics import Metric, metric_named
 from evalq.tasks.packing import digest, set_fields
 
@@ -120,6 +122,8 @@ class Run:
     """What its task declares, by metric."""
     private: bool = False
     """Its rows are shown and exported only when the user asks."""
+    suites: tuple[Headline, ...] = ()
+    """Those of the user's own that it was submitted in."""
 
     @property
     def settings(self) -> str:
@@ -191,8 +195,15 @@ class Result:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return self.run.notes + self.summary.notes
+        return (*self.run.notes, *self.summary.notes, *filter(None, [self.outdated]))
 
     def metric(self, name: str = "") -> Metric:
         """The metric of that name, or the headline, with the direction that the task declares."""
         return metric_named(name or self.summary.metric, self.summary.metrics, self.run.higher_is_better)
+
+
+def measure_of(name: str, results: Iterable[Result]) -> Metric:
+    """A metric that several results share, with the direction that their task declared last."""
+    ordered = sorted(results, key=lambda result: result.submitted)
+    directions = {metric: higher for result in ordered for metric, higher in result.run.higher_is_better.items()}
+    return metric_named(name, [metric for result in ordered for metric in result.summary.metrics], directions)

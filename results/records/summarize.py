@@ -9,10 +9,11 @@ import numpy as np
 from evalq.errors import ScorerError
 from evalq.results.display import counted
 from evalq.results.records.instance_stats import InstanceStats, numbered
-from evalq.results.records.output_notes import output_notes
+from evalq.results.records.output_notes import cause_notes, output_notes
 from evalq.results.records.scores import Cost, Estimate, Part, Summary
 from evalq.results.statistics.jackknife import estimate, score
-from evalq.tasks.metrics import METRICS, PASS_AT_K
+from evalq.tasks.metrics import METRICS, PASS_AT_K, Metric, metric_named
+from evalq.tasks.records import CAUSES
 from evalq.tasks.tables.members import published_score
 
 Shards = Sequence[Mapping[str, Any]]
@@ -26,11 +27,13 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
             raise ScorerError(f"The scorer gives {min(differing)} for some instances only. Fix it, and submit again.")
     stats, metric = InstanceStats.of(shards), metric or custom[0]
     passes = sorted(filter(PASS_AT_K.fullmatch, stats.columns), key=lambda name: (len(name), name))
-    names = (*custom, *METRICS, *passes)
-    known = {name: METRICS[name] for name in names if set(METRICS[name].needs) <= set(stats.columns)}
+    declared = tuple(Metric(**each | {"needs": tuple(each["needs"])}) for each in shards[0].get("declared", ()))
+    names = (*(each.name for each in declared), *custom, *METRICS, *passes)
+    named = {name: metric_named(name, declared) for name in names}
+    known = {name: each for name, each in named.items() if set(each.needs) <= set(stats.columns)}
     with np.errstate(all="ignore"):
         scores = {name: estimate(each, stats) for name, each in known.items()}
-        parts = _parts(metric, shards, stats)
+        parts = _parts(metric_named(metric, declared), stats)
     baselines = _baselines(stats)
     published = [value for table in parts if (value := published_score(table, k)) is not None]
     if published:
@@ -41,6 +44,7 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
         for name, found in scores.items()
         if known[name].kind == "perplexity" and np.isposinf(found.value)
     ]
+    causes = _causes(stats) if len(stats) else {}
     shots = [count for shard in shards for count in shard["shots"]]
     return Summary(
         metric=metric,
@@ -51,10 +55,12 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
         parts=parts,
         left_out=left_out,
         shots=fmean(shots or [0]),
-        notes=(*_notes(k, shards, shots, left_out, stats), *too_large),
+        notes=(*_notes(k, shards, shots, left_out), *cause_notes(causes), *too_large),
         signatures={name: text for shard in shards for name, text in shard["signatures"].items()},
         cost=cost,
         environment=environment,
+        metrics=declared,
+        causes=causes,
     )
 
 
@@ -63,18 +69,22 @@ def _baselines(stats: InstanceStats) -> dict[str, float]:
     return {n: float(columns[n].sum() / columns["weight"].sum()) for n in ("random", "majority") if n in columns}
 
 
-def _parts(metric: str, shards: Shards, stats: InstanceStats) -> dict[str, Part]:
-    names = [shard["table"] or part for shard in shards for part in shard["parts"]]
-    numbers, parts = numbered(names), {}
-    for number, name in enumerate(dict.fromkeys(names)):
+def _causes(stats: InstanceStats) -> dict[str, float]:
+    shares = {cause: float(np.average(stats.share_with(cause), weights=stats.columns["weight"])) for cause in CAUSES}
+    return {cause: share for cause, share in shares.items() if share}
+
+
+def _parts(metric: Metric, stats: InstanceStats) -> dict[str, Part]:
+    numbers, parts = numbered(stats.parts), {}
+    for number, name in enumerate(dict.fromkeys(stats.parts if metric.has_interval else ())):
         if name:
             subset = stats.where(numbers == number)
-            if np.isfinite((found := estimate(METRICS[metric], subset)).value):
+            if np.isfinite((found := estimate(metric, subset)).value):
                 parts[name] = Part(len(subset), found, _baselines(subset))
     return parts
 
 
-def _notes(k: int, shards: Shards, shots: list[int], left_out: dict[str, str], stats: InstanceStats) -> list[str]:
+def _notes(k: int, shards: Shards, shots: list[int], left_out: dict[str, str]) -> list[str]:
     notes = []
     if left_out and not shots:
         reason, *others = left_out.values()
@@ -87,13 +97,12 @@ def _notes(k: int, shards: Shards, shots: list[int], left_out: dict[str, str], s
     if truncated := sum(shard["truncated"] for shard in shards):
         notes.append(f"the context length cut off the start of {counted(truncated, 'prompt')}")
     notes += output_notes(shards)
-    if k and len(stats) > 1 and stats.clusters.max() == stats.strata.max():
-        notes.append("too small to show how the draw of demonstrations moves the score, so the interval is too narrow")
+
     return notes
 
 
-def clean_score(metric: str, stats: InstanceStats, dirty: Collection[str]) -> tuple[int, Estimate | None]:
+def clean_score(metric: Metric, stats: InstanceStats, dirty: Collection[str]) -> tuple[int, Estimate | None]:
     """How many of the instances are dirty, and the score on the others."""
     kept = np.array([name not in dirty for name in stats.ids], dtype=bool)
-    found = estimate(METRICS[metric], stats.where(kept)) if kept.any() else None
+    found = estimate(metric, stats.where(kept)) if kept.any() and metric.has_interval else None
     return int((~kept).sum()), found if found and np.isfinite(found.value) else None

@@ -9,10 +9,10 @@ from statistics import fmean
 
 from evalq.results.display import label, lower_is_better
 from evalq.results.records.choose import Grid
-from evalq.results.records.scores import Estimate, Result
+from evalq.results.records.scores import Estimate, Result, measure_of
 from evalq.results.reports.published import Reference, references
 from evalq.results.statistics.headlines import SuiteScore, mean_of
-from evalq.tasks.builtin.catalogue import SUITES
+from evalq.tasks.metrics import METRICS, Metric
 from evalq.tasks.protocols import PROTOCOLS
 from evalq.tasks.tables.members import published_score
 
@@ -36,15 +36,34 @@ class ReportRow:
     """Models that were evaluated on other instances than most, and so are not ranked."""
     decides: bool = False
     """Models are ranked on one line of each cell: the headline metric, on the tables that fit at every k."""
+    declared: Metric | None = None
+    """The metric, if its name alone does not say all about it."""
+
+    @property
+    def measure(self) -> Metric:
+        return self.declared or METRICS[self.metric]
+
+    @property
+    def is_loss(self) -> bool:
+        return self.measure.higher_is_better is False
+
+    @property
+    def why_unranked(self) -> str:
+        if self.measure.higher_is_better is not None:
+            return ""
+        return (
+            f"{self.benchmark} ranks nothing, as it is not known whether a higher {self.metric} is better. Add "
+            f"`higher_is_better: {{{self.metric}: true}}` or `false` to the task file, and submit again."
+        )
 
     @property
     def title(self) -> str:
-        return ", ".join(filter(None, [label(self.metric), self.subset]))
+        return ", ".join(filter(None, [label(self.measure), self.subset]))
 
     @cached_property
     def merits(self) -> dict[str, float]:
         """The scores that can be ranked, signed so that more is better."""
-        sign, apart = -1 if lower_is_better(self.metric) else 1, set(self.apart)
+        sign, apart = -1 if self.is_loss else 1, set(self.scores if self.why_unranked else self.apart)
         return {model: sign * score.value for model, score in self.scores.items() if score and model not in apart}
 
     @property
@@ -76,7 +95,8 @@ def on_other_instances(results: Mapping[str, Result], n: Mapping[str, int]) -> t
     groups: dict[tuple[str, int], set[str]] = defaultdict(set)
     for model, size in n.items():
         if size:
-            groups[results[model].run.data, size].add(model)
+            run = results[model].run
+            groups[run.data if run.imported else run.plain_data or run.data, size].add(model)
     usual = max(groups.items(), key=lambda pair: (len(pair[1]), pair[0][1]), default=(None, set()))[1]
     return tuple(model for model, size in n.items() if size and model not in usual)
 
@@ -131,7 +151,7 @@ def _lines(cell: tuple[str, int], results: dict[str, Result], common: list[str] 
         sizes = {model: n[model] - clean.dirty for model, clean in checked.items()}
         scores = {model: clean.score for model, clean in checked.items()}
         lines.append(ReportRow(*cell, headline, scores, sizes, (), "clean", on_other_instances(results, sizes)))
-    return lines
+    return [replace(line, declared=measure_of(line.metric, results.values())) for line in lines]
 
 
 def _references_on(tables: Sequence[str], result: Result) -> tuple[Reference, ...]:
@@ -147,9 +167,9 @@ def _references_on(tables: Sequence[str], result: Result) -> tuple[Reference, ..
 def suite_lines(suites: Mapping[str, Sequence[SuiteScore]], lines: Sequence[ReportRow]) -> list[ReportRow]:
     """A line for each suite, from each model's scores. A mean over fewer members or other instances is not ranked."""
     found = []
-    for suite, members in SUITES.items():
+    for suite in dict.fromkeys(each.suite for scores in suites.values() for each in scores):
         if scores := {model: each for model, of_model in suites.items() for each in of_model if each.suite == suite}:
-            names = {work.benchmark.name for work in members}
+            names = {name for each in scores.values() for name in each.members}
             unlike = {model for line in lines if line.decides and line.benchmark in names for model in line.apart}
             fewest = min((each.lacks for each in scores.values()), key=len)
             apart = tuple(model for model, each in scores.items() if each.lacks != fewest or model in unlike)

@@ -5,10 +5,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
-from evalq.results.display import counted, lower_is_better, number, scaled
+from evalq.results.display import counted, number, scaled
 from evalq.results.records.choose import Grid
 from evalq.results.reports.lines import ReportRow
-from evalq.results.verdicts.compare import Cell, Pair, Thresholds
+from evalq.results.verdicts.pairing import Pair
+from evalq.results.verdicts.verdict import Cell, Thresholds
 from evalq.tasks.metrics import METRICS
 
 PairedTest = Callable[[Sequence[Pair], Thresholds], Sequence[Cell]]
@@ -23,7 +24,13 @@ def contested(lines: Sequence[ReportRow]) -> list[ReportRow]:
 
 
 def are_percentages(cells: Sequence[ReportRow]) -> bool:
-    return all(METRICS[line.metric].kind == "share" for line in cells)
+    return all(line.measure.kind == "share" and not line.is_loss for line in cells)
+
+
+def in_tie_order(grid: Grid, models: Sequence[str]) -> list[str]:
+    """The order of models whose scores are equal: the later training step first, and then by name."""
+    steps = {model: result.run.step for by_model in grid.values() for model, result in by_model.items()}
+    return sorted(models, key=lambda model: (-(steps.get(model) or 0), model))
 
 
 def standings(lines: Sequence[ReportRow], models: Sequence[str]) -> dict[str, float]:
@@ -82,8 +89,10 @@ def who_leads(
 
 def _on(line: ReportRow, where: str, first: str, second: str) -> str:
     metric = line.metric
-    ahead, behind = (abs(line.merits[m]) if lower_is_better(metric) else line.merits[m] for m in (first, second))
-    if lower_is_better(metric):
+    ahead, behind = (-line.merits[m] if line.is_loss else line.merits[m] for m in (first, second))
+    if line.is_loss and line.measure.kind not in ("perplexity", "loss"):
+        margin = f"{number(metric, behind - ahead)} lower"
+    elif line.is_loss:
         margin = f"{100 * (1 - ahead / behind):.1f}% lower"
     else:
         margin = f"{number(metric, ahead - behind)} {'more' if METRICS[metric].kind == 'score' else 'points higher'}"

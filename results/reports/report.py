@@ -13,7 +13,7 @@ from evalq.results.records.scores import NO_DTYPE, Estimate, Result, Run
 from evalq.results.reports import reproduce, sheets
 from evalq.results.reports.lines import ReportRow, lines_of, suite_lines
 from evalq.results.reports.published import references
-from evalq.results.reports.ranking import PairedTest, deciding_suite, standings, who_leads
+from evalq.results.reports.ranking import PairedTest, deciding_suite, in_tie_order, standings, who_leads
 from evalq.results.statistics.headlines import SuiteScore, suite_scores
 from evalq.tasks.protocols import PROTOCOLS
 
@@ -62,7 +62,9 @@ class Report:
         """The models, the best first."""
         suite = deciding_suite(self._suite_lines, self.lines)
         merits = suite.merits if suite else {}
-        return sorted(standings(self.lines, self.models), key=lambda model: -merits.get(model, -math.inf))
+        return sorted(
+            standings(self.lines, in_tie_order(self.grid, self.models)), key=lambda model: -merits.get(model, -math.inf)
+        )
 
     @cached_property
     def answer(self) -> str:
@@ -83,7 +85,13 @@ class Report:
                 about[note].append((model, run))
         few_shot = {(model, result.run.cell) for model, result in self.results if result.run.k and result.summary.n}
         suites = dict.fromkeys(_about(each) for scores in self.suites.values() for each in scores)
-        return [*self.remarks, *suites, *(f"{self._where(runs, few_shot)}: {note}" for note, runs in about.items())]
+        unranked = dict.fromkeys(line.why_unranked for line in self.lines if line.decides and line.why_unranked)
+        return [
+            *self.remarks,
+            *unranked,
+            *suites,
+            *(f"{self._where(runs, few_shot)}: {note}" for note, runs in about.items()),
+        ]
 
     def _where(self, runs: list[tuple[str, Run]], few_shot: set[tuple[str, tuple[str, int]]]) -> str:
         if len({run.benchmark for _, run in runs}) > 3 and {(model, run.cell) for model, run in runs} == few_shot:

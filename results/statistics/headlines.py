@@ -49,7 +49,7 @@ def suite_scores(results: Iterable[Result]) -> list[SuiteScore]:
 
 def _users_headlines(results: Sequence[Result]) -> Iterable[Headline]:
     """Those that the runs hold. After a suite was edited, the benchmarks that it dropped still hold the old one."""
-    counts = Counter(headline for result in results for headline in getattr(result.run, "suites", ()))
+    counts = Counter(headline for result in results for headline in result.run.suites)
     present = Counter(
         {headline: count / len(headline.members) for headline, count in counts.items() if headline.members}
     )

@@ -1,7 +1,8 @@
 """Intervals and paired tests for any summable metric, from the delete-one-cluster jackknife.
 
 Instances that share demonstrations or a source form a cluster. The clustered error never falls below the unclustered
-one, and comes with a t distribution on the number of clusters. docs/guides/comparing.md gives the reasons.
+one. Where blocks of demonstrations are few, a usual effect of a block stands in for what they cannot show.
+docs/guides/comparing.md gives the reasons.
 """
 
 import math
@@ -18,6 +19,9 @@ from evalq.tasks.metrics import Array, Metric
 _POWER = 0.8
 _UNSEEN = 3 / 1.96  # after no change in n instances, one in 3 of n is still likely enough: the rule of three
 _ROUNDING = 5e-5  # of a mean log-probability, between two batch layouts
+_ENOUGH_FREEDOM = 12
+_USUAL_CORRELATION = 0.01  # between two instances of a block
+_EFFECT_PER_FREEDOM = 0.8  # the most that each block after the first can add to the design effect
 
 
 def exp(logarithm: float) -> float:
@@ -57,10 +61,12 @@ def _without_each(metric: Metric, sample: InstanceStats, groups: Labels, strata:
 
 @dataclass(frozen=True)
 class Spread:
+    """A standard error, with its degrees of freedom."""
+
     stderr: float
-    freedom: int
-    clustered: bool
-    """False if the instances are all one cluster, whose own effect the error then leaves out."""
+    freedom: float
+    effect: float = 1.0
+    """The design effect: the variance, over what it would be for independent instances."""
 
     def margin(self, tail: float = 0.025) -> float:
         return float(scipy.special.stdtrit(self.freedom, 1 - tail))
@@ -71,7 +77,9 @@ class Spread:
         return float(scipy.special.stdtr(self.freedom, t)), float(scipy.special.stdtr(self.freedom, -t))
 
 
-def _spread(replicates: Callable[[Labels, Labels], Array], clusters: Labels, strata: Labels) -> Spread:
+def _spread(replicates: Callable[[Labels, Labels], Array], sample: InstanceStats) -> Spread:
+    clusters, strata = sample.clusters, sample.strata
+
     def error(groups: Labels) -> tuple[float, int]:
         stratum_of, values = _strata_of(groups, strata), replicates(groups, strata)
         counts = np.bincount(stratum_of)
@@ -79,21 +87,30 @@ def _spread(replicates: Callable[[Labels, Labels], Array], clusters: Labels, str
         squares = np.bincount(stratum_of, (values - (np.bincount(stratum_of, values) / counts)[stratum_of]) ** 2)
         return math.sqrt((squares * (counts - 1) / counts).sum()), max(int((counts - 1).sum()), 1)
 
-    singles = np.arange(len(clusters))
-    plain, freedom = error(singles)
+    singles, count = np.arange(len(clusters)), int(clusters.max()) + 1
+    plain, most_freedom = error(singles)
+    if count == len(clusters):
+        return Spread(plain, most_freedom)
     lone = (np.bincount(_strata_of(clusters, strata)) == 1)[strata]
-    if lone.all() or clusters.max() + 1 == len(clusters):
-        return Spread(plain, freedom, clustered=not lone.all())
-    if lone.any():  # a table of one block shows no spread between blocks, so its rows stand alone
-        clusters = np.unique(np.where(lone, -1 - singles, clusters), return_inverse=True)[1]
-    clustered, freedom = error(clusters)
-    return Spread(max(plain, clustered), freedom, clustered=True)
+    # A table of one block shows no spread between blocks, so its rows stand alone.
+    clustered, freedom = error(np.unique(np.where(lone, -1 - singles, clusters), return_inverse=True)[1])
+    effect, shown = max((clustered / plain) ** 2, 1.0) if plain > 1e-9 else 1.0, count - int(strata.max()) - 1
+    are_blocks = not len(sample.shots) or any(sample.shots)
+    if are_blocks and shown < _ENOUGH_FREEDOM:
+        usual = 1 + (len(clusters) / count - 1) * _USUAL_CORRELATION
+        pooled = (shown * effect + (_ENOUGH_FREEDOM - shown) * usual) / _ENOUGH_FREEDOM
+        effect = min(pooled, max(1 + _EFFECT_PER_FREEDOM * shown, usual))
+        freedom = min(max(_ENOUGH_FREEDOM, count - 1), most_freedom)
+    return Spread(plain * math.sqrt(effect), freedom, effect)
 
 
-def _is_share(metric: Metric, *samples: InstanceStats) -> bool:
-    """A user's scorer that gives only 0 and 1 gives a share too."""
-    binary = (np.isin(each.columns[metric.needs[0]] / each.columns["weight"], (0, 1)).all() for each in samples)
-    return metric.kind == "share" or (metric.kind == "score" and not _of_counts(metric, samples[0]) and all(binary))
+def _is_binary(metric: Metric, *samples: InstanceStats) -> bool:
+    """Whether every instance is right or wrong, and weighs the same. A mean over samples is a fraction."""
+    if metric.formula != "ratio" or metric.needs[1] != "weight":
+        return False
+    weights = samples[0].columns["weight"]
+    values = (np.isin(each.columns[metric.needs[0]] / weights, (0, 1)).all() for each in samples)
+    return bool((weights == weights[0]).all()) and all(values)
 
 
 def _of_counts(metric: Metric, sample: InstanceStats) -> bool:
@@ -110,7 +127,9 @@ def _is_bounded(metric: Metric, sample: InstanceStats) -> bool:
 
 def estimate(metric: Metric, sample: InstanceStats) -> Estimate:
     value = score(metric, sample)
-    spread = _spread(lambda *groups: _without_each(metric, sample, *groups), sample.clusters, sample.strata)
+    if not metric.has_interval:
+        return Estimate(value)
+    spread = _spread(lambda *groups: _without_each(metric, sample, *groups), sample)
     stderr = spread.stderr if spread.stderr > 1e-9 else 0.0
     if metric.kind == "share" or _is_bounded(metric, sample):
         return _wilson(min(max(value, 0.0), 1.0), stderr, spread, len(sample))
@@ -143,22 +162,17 @@ class Difference:
     p_lower: float
     p_higher: float
 
+    @classmethod
+    def by_t_test(cls, base: float, new: float, spread: Spread) -> "Difference":
+        return cls(base, new, spread, *(spread.tails(new - base) if new != base else (1.0, 1.0)))
+
     @property
     def change(self) -> float:
         return self.new - self.base
 
-    @property
-    def interval(self) -> tuple[float, float]:
-        half = self.spread.margin() * self.spread.stderr
+    def interval(self, tail: float = 0.025) -> tuple[float, float]:
+        half = self.spread.margin(tail) * self.spread.stderr
         return self.change - half, self.change + half
-
-    def widened(self, noise: float) -> "Difference":
-        """With a further error, of SD `noise`, that no number of instances reduces."""
-        if not noise:
-            return self
-        spread = replace(self.spread, stderr=math.hypot(self.spread.stderr, noise))
-        lower, higher = spread.tails(self.change)
-        return Difference(self.base, self.new, spread, max(lower, self.p_lower), max(higher, self.p_higher))
 
     def detectable(self, alpha: float) -> float:
         """The difference that a test at `alpha` finds four times in five."""
@@ -169,25 +183,27 @@ def difference(metric: Metric, base: InstanceStats, new: InstanceStats) -> Diffe
     def replicates(*groups: Labels) -> Array:
         return _without_each(metric, new, *groups) - _without_each(metric, base, *groups)
 
-    before, after = score(metric, base), score(metric, new)
-    spread = _spread(replicates, base.clusters, base.strata)
-    if not spread.clustered and base.strata.any():  # one block a table: the tables are then the clusters
-        spread = _spread(replicates, base.strata, np.zeros_like(base.strata))
+    before, after, spread = score(metric, base), score(metric, new), _spread(replicates, base)
     floor = _UNSEEN * max(abs(before), 1) / len(base) if metric.kind in ("share", "bleu", "score") else _ROUNDING
-    spread = replace(spread, stderr=max(spread.stderr, floor))
-    lower, higher = spread.tails(after - before)
+    found = Difference.by_t_test(before, after, replace(spread, stderr=max(spread.stderr, floor)))
+    if not _is_binary(metric, base, new):
+        return found
+    change = new.columns[metric.needs[0]] - base.columns[metric.needs[0]]
+    lost, gained = (int(flips.sum()) for flips in (change < 0, change > 0))
+    # McNemar's test is exact for independent instances. With clusters it guards the t test against few flips.
+    independent = base.clusters.max() + 1 == len(base)
+    lower = max(mcnemar(lost, gained), 0.0 if independent else found.p_lower)
+    higher = max(mcnemar(gained, lost), 0.0 if independent else found.p_higher)
+    return _in_line_with_test(replace(found, p_lower=lower, p_higher=higher))
 
-    weights = base.columns["weight"]
-    if _is_share(metric, base, new) and (weights == weights[0]).all():
-        change = new.columns[metric.needs[0]] - base.columns[metric.needs[0]]
-        lost, gained = int((change < 0).sum()), int((change > 0).sum())
-        independent = base.clusters.max() + 1 == len(base)
-        # McNemar's test is exact for independent instances. With clusters it guards the t test against few flips.
-        lower = max(mcnemar(lost, gained), 0.0 if independent else lower)
-        higher = max(mcnemar(gained, lost), 0.0 if independent else higher)
-    elif after == before:
-        lower = higher = 1.0
-    return Difference(before, after, spread, lower, higher)
+
+def _in_line_with_test(found: Difference) -> Difference:
+    """The same difference, with an interval that holds 0 just if the exact test cannot reject it at that level."""
+    (low, high), p = found.interval(), min(found.p_lower, found.p_higher)
+    if (low <= 0 <= high) == (p > 0.025):
+        return found
+    stderr = abs(found.change) / found.spread.margin(min(max(p, 0.02), 0.03))
+    return replace(found, spread=replace(found.spread, stderr=stderr))
 
 
 def mcnemar(lost: int, gained: int) -> float:

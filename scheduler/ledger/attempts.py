@@ -11,12 +11,13 @@ from evalq.scheduler.ledger.schema import attempts, jobs, runs, shards
 from evalq.scheduler.ledger.workers import Profile
 
 Ending = Literal["done", "failed", "crashed", "interrupted", "declined", "postponed"]
+Stage = Literal["model", "judge", "scorer"]
 
 
 @dataclass(frozen=True)
 class Attempt:
     shard: str
-    stage: Literal["model", "scorer"]
+    stage: Stage
     host: str
     device: str
     started: float
@@ -37,8 +38,9 @@ class JobLog:
     attempts: list[Attempt]
 
 
-def begin(db: sa.Connection, token: str, job: str, label: str, scoring: bool, worker: Profile) -> None:
-    row = {"token": token, "job": job, "label": label, "scoring": scoring, "host": worker.host}
+def begin(db: sa.Connection, token: str, job: str, label: str, stage: Stage, worker: Profile) -> None:
+    row = {"token": token, "job": job, "label": label, "host": worker.host}
+    row |= {"scoring": stage == "scorer", "judging": stage == "judge"}  # type: ignore[dict-item]
     db.execute(attempts.insert().values(**row, device=worker.device, started=NOW))
 
 
@@ -59,7 +61,7 @@ def logs(ledger: Ledger, run_ids: Collection[str]) -> list[JobLog]:
         leased = sa.select(shards.c.token).where(shards.c.job.in_(found), lasts(shards.c.since, shards.c.until))
         held = set(db.scalars(leased))
         for row in db.execute(sa.select(attempts).where(attempts.c.job.in_(found)).order_by(attempts.c.started)):
-            stage: Literal["model", "scorer"] = "scorer" if row.scoring else "model"
+            stage: Stage = "scorer" if row.scoring else "judge" if row.judging else "model"
             outcome = row.outcome or ("running" if row.token in held else "lost")
             seconds = row.ended and row.ended - row.started
             attempt = Attempt(row.label, stage, row.host, row.device, row.started, seconds, outcome, row.error)

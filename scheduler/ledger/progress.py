@@ -10,9 +10,10 @@ import sqlalchemy as sa
 from evalq.results.records.scores import Cost, Run, Summary
 from evalq.scheduler.ledger.database import Ledger, clock, lasts
 from evalq.scheduler.ledger.leases import LEASED
-from evalq.scheduler.ledger.records import RUN, SUMMARY
+from evalq.scheduler.ledger.records import RUN, SUMMARY, of_models
 from evalq.scheduler.ledger.schema import attempts, declines, entries, jobs, runs, shards, submissions, workers
 from evalq.scheduler.ledger.workers import PROFILE, Profile
+from evalq.scheduler.models.names import KnownModel
 from evalq.scheduler.queue.jobs import State
 from evalq.scheduler.queue.plan import Unavailable
 
@@ -94,7 +95,9 @@ def entries_of(ledger: Ledger, submission: str, *, scores: bool = True) -> list[
     found = []
     for row in rows:
         state, waiting, groups = State(row.state), None, unfinished[row.key]
-        if row.withdrawn and state != State.DONE:
+        if row.reused:  # another submission may be running it again
+            state, groups = State.DONE, []
+        elif row.withdrawn and state != State.DONE:
             state, groups = State.CANCELLED, []
         elif any(alike.leased for alike in groups):
             state = State.RUNNING
@@ -110,8 +113,8 @@ def entries_of(ledger: Ledger, submission: str, *, scores: bool = True) -> list[
                 reused=row.reused,
                 work=row.work,
                 work_left=sum(float(alike.left) for alike in to_ask),
-                summary=SUMMARY.validate_python(row.summary) if row.summary else None,
-                error=row.error,
+                summary=SUMMARY.validate_python(row.summary) if row.summary and state == State.DONE else None,
+                error=None if row.reused else row.error,
                 waiting=waiting,
                 declined=bool(waiting) and any(key == alike.model_key for _, key in reasons for alike in to_ask),
                 spent=Cost(**row.spent or {}),
@@ -132,3 +135,11 @@ def unavailable_in(ledger: Ledger, submission: str) -> list[Unavailable]:
     with ledger.read() as db:
         listed = db.execute(sa.select(submissions.c.unavailable).where(submissions.c.id == submission)).scalar_one()
     return [Unavailable(**fields) for fields in listed]
+
+
+def skipped_for(ledger: Ledger, models: Collection[KnownModel]) -> set[str]:
+    """The benchmarks that these models' suites left out, as they can never be had or run here."""
+    theirs = sa.select(entries.c.submission).join_from(entries, runs).where(of_models(models))
+    with ledger.read() as db:
+        listed = db.scalars(sa.select(submissions.c.unavailable).where(submissions.c.id.in_(theirs))).all()
+    return {each["benchmark"] for unavailable in listed for each in unavailable if each["skipped"]}

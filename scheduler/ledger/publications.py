@@ -22,7 +22,7 @@ _READY = (table.c.requests > 0) & sa.case(
     # A job's run is written when the job is done, and deleted when the ledger has it no more.
     (
         table.c.kind == "job",
-        ~sa.exists().select_from(_joined).where(runs.c.id == table.c.subject, jobs.c.state != State.DONE),
+        ~sa.exists().select_from(_joined).where(runs.c.id == table.c.subject, jobs.c.summary.is_(None)),
     ),
     # A summary is built once, when the model's last job has ended.
     (

@@ -102,6 +102,11 @@ def runs_of(ledger: Ledger, models: Collection[KnownModel]) -> dict[str, Run]:
     return _runs(ledger, of_models(models) & ~runs.c.hidden)
 
 
+def benchmarks(ledger: Ledger) -> set[str]:
+    with ledger.read() as db:
+        return set(db.scalars(sa.select(runs.c.benchmark).distinct()))
+
+
 def runs_of_job(ledger: Ledger, key: str) -> dict[str, Run]:
     return _runs(ledger, runs.c.job == key)
 
@@ -123,6 +128,11 @@ def job_keys(ledger: Ledger, prefix: str) -> dict[str, State]:
 def is_pruned(ledger: Ledger, key: str) -> bool:
     with ledger.read() as db:
         return bool(db.scalar(sa.select(jobs.c.pruned).where(jobs.c.key == key)))
+
+
+def is_private(ledger: Ledger, key: str) -> bool:
+    """Whether a job's rows are shown only when the user asks."""
+    return any(run.private for run in runs_of_job(ledger, key).values())
 
 
 def flawed(ledger: Ledger, keys: Collection[str]) -> set[str]:
@@ -206,6 +216,6 @@ def with_clean(ledger: Ledger, result: Result) -> Result:
     from evalq.results.records.summarize import clean_score
 
     found = {instance for check in checks for instance in check.matches}
-    dirty, score = clean_score(result.summary.metric, sample(ledger, run.key), found)
+    dirty, score = clean_score(result.metric(), sample(ledger, run.key), found)
     corpora, complete = ", ".join(dict.fromkeys(c.corpus for c in checks)), all(c.complete for c in checks)
     return replace(result, clean=Clean(corpora, dirty, score, complete, checks[-1].checked))

@@ -16,8 +16,9 @@ from evalq.results.records.exchanges import Answered, Batch, unanswered
 from evalq.results.records.scores import Cost
 from evalq.scheduler.ledger import blobs
 from evalq.scheduler.ledger.database import NOW, Ledger
+from evalq.scheduler.ledger.records import DONE
 from evalq.scheduler.ledger.schema import jobs, records, responses
-from evalq.scheduler.queue.jobs import Job, State
+from evalq.scheduler.queue.jobs import Job
 from evalq.tasks.evaluation import question_keys
 from evalq.tasks.packing import Blob, unpack
 
@@ -41,10 +42,12 @@ def add(db: sa.Connection, key: str, job: str, token: str, answered: Answered) -
     db.execute(responses.insert().values(**row, cost=asdict(answered.cost), environment=answered.environment))
 
 
-def read(ledger: Ledger, key: str, job: str) -> StoredResponses:
+def read(ledger: Ledger, key: str, job: str, fresh: bool = False) -> StoredResponses:
+    """The batches under a key, the earliest first. With `fresh`, only those that no rerun is replacing."""
     query = sa.select(responses, blobs.data_of(responses.c.prompts).label("text")).where(responses.c.key == key)
     with ledger.read() as db:
-        rows = db.execute(query.order_by(responses.c.finished, responses.c.token)).all()
+        query = query.where(~responses.c.stale) if fresh else query
+        rows = db.execute(query.order_by(responses.c.stale.desc(), responses.c.finished, responses.c.token)).all()
     storage.check_format(max((row.format for row in rows), default=0))
     return StoredResponses(
         [Batch(row.questions, row.data, Blob(row.prompts, row.text)) for row in rows],
@@ -61,7 +64,7 @@ def to_ask(ledger: Ledger, wanted: Collection[Job], *, rerun: bool = False) -> T
         keys, stored = job.responses_keys, defaultdict(list)
         if not rerun:
             with ledger.read() as db:
-                if db.scalar(sa.select(jobs.c.state).where(jobs.c.key == key)) == State.DONE:
+                if db.scalar(sa.select(DONE).where(jobs.c.key == key)):
                     continue
                 for number in db.scalars(sa.select(records.c.number).where(records.c.job == key)):
                     del shards[number]
@@ -79,7 +82,7 @@ def to_ask(ledger: Ledger, wanted: Collection[Job], *, rerun: bool = False) -> T
 def spent_on(db: sa.Connection, keys: Collection[str]) -> dict[str, Cost]:
     """What has been computed so far for each of these jobs."""
     costs = defaultdict(list)
-    recent = sa.select(responses.c.job, responses.c.cost).where(responses.c.job.in_(keys))
+    recent = sa.select(responses.c.job, responses.c.cost).where(responses.c.job.in_(keys), ~responses.c.stale)
     old = sa.select(records.c.job, records.c.cost).where(records.c.job.in_(keys), records.c.format == 1)
     for job, cost in (*db.execute(recent), *db.execute(old)):
         costs[job].append(cost)

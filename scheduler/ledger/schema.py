@@ -81,7 +81,8 @@ shards = Table(
     Column("slices", Integer, nullable=False, default=1),
     Column("judging", Boolean, nullable=False, default=False),
     Column("work_key", Text, nullable=False, default=""),  # shards with one work key never run side by side
-    Column("routes", JSON(none_as_null=True)),
+    Column("routes", JSON(none_as_null=True)),  # of a judged shard: what its model and its judge need of a worker
+    Column("fresh", Boolean, nullable=False, default=False),  # it belongs to a rerun, and takes no stale response
     Index(None, "job", "number", "slice", unique=True),
     Index("ix_shards_by_model", "model_key", "answered", "needs_gpu", "priority", "id"),
     Index("ix_shards_by_work", "work_key", "answered", "until"),
@@ -103,6 +104,7 @@ responses = Table(
     Column("prompts", Text, ForeignKey("blobs.hash"), nullable=False, index=True),
     Column("questions", LargeBinary, nullable=False),
     Column("data", LargeBinary, nullable=False),
+    Column("stale", Boolean, nullable=False, default=False),  # it goes once a rerun has replaced it
 )
 
 # The keys of the stored responses that a job reads, whichever job they were computed for.

@@ -7,11 +7,11 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from evalq.results.records.scores import Run
-from evalq.results.verdicts.compare import Comparison
+from evalq.results.verdicts.verdict import Comparison
 from evalq.scheduler.ledger import publications
 from evalq.scheduler.ledger.database import NOW, Ledger, lasts, replace_rows, upsert
-from evalq.scheduler.ledger.records import RUN
-from evalq.scheduler.ledger.schema import alerts, baselines, checkpoints, runs, submissions
+from evalq.scheduler.ledger.records import DONE, RUN
+from evalq.scheduler.ledger.schema import alerts, baselines, checkpoints, entries, jobs, runs, submissions
 from evalq.tasks.packing import digest
 
 _COMPARISON = TypeAdapter(Comparison)
@@ -100,10 +100,25 @@ def lacking_data(ledger: Ledger, watch: str) -> dict[Seen, set[str]]:
     return {seen: lacks[seen.submission] for seen in seen_by(ledger, watch) if lacks.get(seen.submission)}
 
 
-def reopen(ledger: Ledger, seen: Seen, submission: str, summary: str | None, settled: Comparison) -> bool:
+def judged_too_soon(ledger: Ledger, watch: str) -> list[Seen]:
+    """In step order, the checkpoints with a `missing` cell whose job was cancelled, or has finished since."""
+    late = (DONE & (jobs.c.finished > checkpoints.c.judged)) | (~DONE & (jobs.c.state == "cancelled"))
+    jobs_of = sa.exists().select_from(entries.join(jobs)).where(entries.c.submission == checkpoints.c.submission, late)
+    query = sa.select(*checkpoints.c["name", "signature", "comparison"]).where(
+        checkpoints.c.watch == watch, _JUDGED, jobs_of
+    )
+    with ledger.read() as db:
+        rows = db.execute(query).all()
+    due = {
+        (name, signature) for name, signature, stored in rows if any(c["verdict"] == "missing" for c in stored["cells"])
+    }
+    return [seen for seen in seen_by(ledger, watch) if (seen.name, seen.signature) in due]
+
+
+def reopen(ledger: Ledger, seen: Seen, submission: str, summary: str | None, settled: Comparison | None) -> bool:
     """Have a checkpoint judged again, but for the cells in `settled`. False if another watcher was first."""
     first = checkpoints.update().where(seen.row, checkpoints.c.submission == seen.submission)
-    values = {"judged": None, "submission": submission, "summary": summary, "comparison": asdict(settled)}
+    values = {"judged": None, "submission": submission, "summary": summary, "comparison": settled and asdict(settled)}
     with ledger.write() as db:
         return bool(db.execute(first.values(values)).rowcount)
 
@@ -120,6 +135,23 @@ def verdicts_before(ledger: Ledger, watch: str, step: int, count: int) -> list[C
     with ledger.read() as db:
         stored = db.scalars(query.order_by(checkpoints.c.step.desc(), checkpoints.c.judged.desc()).limit(count)).all()
     return list(map(_COMPARISON.validate_python, stored))
+
+
+def verdicts_after(ledger: Ledger, watch: str, step: int, before: int, count: int) -> list[Comparison]:
+    """The first few between two steps, in step order."""
+    between = (checkpoints.c.watch == watch) & (checkpoints.c.step > step) & (checkpoints.c.step < before)
+    query = sa.select(checkpoints.c.comparison).where(between, _JUDGED).order_by(checkpoints.c.step).limit(count)
+    with ledger.read() as db:
+        return list(map(_COMPARISON.validate_python, db.scalars(query).all()))
+
+
+def verdict_of_runs(ledger: Ledger, run_ids: Sequence[str]) -> Comparison | None:
+    """The latest verdict on the checkpoint that has these runs."""
+    summaries = sa.select(runs.c.summary).where(runs.c.id.in_(run_ids))
+    query = sa.select(checkpoints.c.comparison).where(checkpoints.c.summary.in_(summaries), _JUDGED)
+    with ledger.read() as db:
+        stored = db.scalar(query.order_by(checkpoints.c.judged.desc()).limit(1))
+    return _COMPARISON.validate_python(stored) if stored else None
 
 
 def alert(ledger: Ledger, seen: Seen, comparison: Comparison, channels: Sequence[str], title: str = "") -> None:

@@ -5,7 +5,7 @@ Every writer locks a job's row before its shards, and several jobs in the order 
 
 import secrets
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from evalq.scheduler.ledger.schema import declines, entries, jobs, locations, re
 from evalq.scheduler.models.locations import Location
 from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, Job, State
 from evalq.scheduler.queue.run_ids import RunIds
-from evalq.tasks.packing import set_fields
+from evalq.tasks.packing import Blob, digest, set_fields
 from evalq.tasks.scorers.custom import runs_generated_code
 
 if TYPE_CHECKING:  # it reads every built-in task, which a worker has no use for
@@ -50,17 +50,22 @@ def add(ledger: Ledger, order: Order) -> tuple[str, list[str]]:
     submission = secrets.token_hex(5)
     unique = {job.spec.key: job for job in order.jobs}
     with ledger.write() as db:
-        states = _lock_or_create(db, unique)
+        has_result = _lock_or_create(db, unique)
         shown = _as_renamed(db, order)
         now = _next_time(db, {run.model for run in shown})
-        todo = [key for key in unique if order.rerun or states[key] != State.DONE]
+        todo = [key for key in unique if order.rerun or not has_result[key]]
         _enqueue(db, [unique[key] for key in todo], order)
         places = {each.id: each for each in sorted(order.locations, key=lambda each: each.id)}.values()
         rows = [{"id": p.id, "fingerprint": p.fingerprint, "location": asdict(p), "added": now} for p in places]
         replace_rows(db, locations, rows)
 
         ids = [RunIds.of(order.experiment, run) for run in shown]
-        named = {each.job: run_row(each, run, now) for each, run in zip(ids, shown, strict=True)}
+        files = [Blob.of(job.frozen.files) if job.frozen.files else None for job in order.jobs]
+        blobs.keep(db, filter(None, files))
+        named: dict[str, dict[str, Any]] = {
+            each.job: run_row(each, run, now) | {"task_files": blob and blob.hash}
+            for each, run, blob in zip(ids, shown, files, strict=True)
+        }
         read = [{"job": key, "key": name} for key, job in sorted(unique.items()) for name in job.responses_keys]
         if read:
             db.execute(upsert(db, schema.job_responses).on_conflict_do_nothing(), read)
@@ -77,8 +82,6 @@ def add(ledger: Ledger, order: Order) -> tuple[str, list[str]]:
             ]
             db.execute(entries.insert(), listed)
         publications.request(db, order.destination, order.experiment, ids)
-        if order.rerun:
-            publications.request_again(db, runs.c.job.in_(todo))
     return submission, todo
 
 
@@ -123,7 +126,8 @@ def run_row(ids: RunIds, run: Run, submitted: float) -> dict[str, Any]:
     return {"job": run.key, **groups, **columns, "submitted": submitted, "hidden": False}
 
 
-def _lock_or_create(db: sa.Connection, unique: dict[str, Job]) -> dict[str, str]:
+def _lock_or_create(db: sa.Connection, unique: dict[str, Job]) -> dict[str, bool]:
+    """Returns whether each job has a result."""
     rows = [
         {"key": key, "spec": set_fields(job.spec), "definition": job.frozen.definition, "state": State.CANCELLED}
         | {"work": sum(len(shard.blob.data) for shard in job.frozen.shards)}
@@ -139,53 +143,74 @@ def _lock_or_create(db: sa.Connection, unique: dict[str, Job]) -> dict[str, str]
     # A job whose rerun was cancelled or has failed still has its result.
     kept = jobs.update().where(jobs.c.key.in_(unique), DONE, jobs.c.state.in_([State.FAILED, State.CANCELLED]))
     db.execute(kept.values(state=State.DONE, error=None))
-    return dict(db.execute(sa.select(jobs.c.key, jobs.c.state).where(jobs.c.key.in_(unique))).all())
+    return dict(db.execute(sa.select(jobs.c.key, DONE).where(jobs.c.key.in_(unique))).all())
 
 
 def _enqueue(db: sa.Connection, todo: list[Job], order: Order) -> None:
-    """Open the shards that have no record yet, with their attempts reset."""
+    """Open the shards that have no record yet, with their attempts reset. A result stays until a rerun is whole."""
     keys = [job.spec.key for job in todo]
     if order.rerun:
-        db.execute(shards.delete().where(shards.c.job.in_(keys)))
-        db.execute(records.delete().where(records.c.job.in_(keys)))
+        unfinished = sa.select(jobs.c.key).where(jobs.c.key.in_(keys), ~DONE)
+        db.execute(records.delete().where(records.c.job.in_(unfinished)))
+        for table in (shards, schema.rerun_records):
+            db.execute(table.delete().where(table.c.job.in_(keys)))
         for job in todo:
-            stale = schema.responses.c.key.in_(job.responses_keys) | (schema.responses.c.job == job.spec.key)
-            db.execute(schema.responses.delete().where(stale))
-    reset = {"state": State.QUEUED, "error": None, "summary": None, "finished": None, "pruned": False}
-    db.execute(jobs.update().where(jobs.c.key.in_(keys)).values(reset))
+            replaced = schema.responses.c.key.in_(job.responses_keys) | (schema.responses.c.job == job.spec.key)
+            db.execute(schema.responses.update().where(replaced).values(stale=True))
+            db.execute(schema.outputs.delete().where(schema.outputs.c.scope.in_(job.responses_keys)))
+    db.execute(jobs.update().where(jobs.c.key.in_(keys)).values(state=State.QUEUED, error=None))
+    db.execute(jobs.update().where(jobs.c.key.in_(keys), ~DONE).values(finished=None, pruned=False))
     priority = sa.case((shards.c.priority > order.priority, shards.c.priority), else_=order.priority)
     db.execute(
         shards.update().where(shards.c.job.in_(keys)).values(priority=priority, attempts=0, crashes=0, not_before=0)
     )
-    db.execute(declines.delete().where(declines.c.model_key.in_({job.spec.ref.key for job in todo})))
-
+    db.execute(
+        declines.delete().where(declines.c.model_key.in_({r["model_key"] for j in todo for r in j.routes.values()}))
+    )
     known = sa.union(
         *(sa.select(table.c.job, table.c.number).where(table.c.job.in_(keys)) for table in (shards, records))
     )
-    present = set(map(tuple, db.execute(known)))
+    present = set() if order.rerun else set(map(tuple, db.execute(known)))
     new = [(job, n) for job in todo for n in range(len(job.frozen.shards)) if (job.spec.key, n) not in present]
     blobs.keep(db, (job.frozen.shards[number].blob for job, number in new))
     if new:
-        db.execute(shards.insert(), [_shard_row(job, number, order) for job, number in new])
+        db.execute(shards.insert(), [row for job, number in new for row in _shard_rows(job, number, order)])
 
 
-def _shard_row(job: Job, number: int, order: Order) -> dict[str, Any]:
-    spec, shard, definition = job.spec, job.frozen.shards[number], job.frozen.definition
-    return {
+def _shard_rows(job: Job, number: int, order: Order) -> list[dict[str, Any]]:
+    """One row for each slice of a shard."""
+    spec, shard, definition, routes = job.spec, job.frozen.shards[number], job.frozen.definition, job.routes
+    to_ask, key = len(order.to_ask.get((spec.key, number), range(shard.size))), job.responses_keys[number]
+    slices = job.slices(to_ask)
+    row = {
         "job": spec.key,
         "number": number,
         "blob": shard.blob.hash,
         "label": shard.label,
-        "work": len(shard.blob.data),
+        "work": len(shard.blob.data) // slices,
         "priority": order.priority,
-        "model_key": spec.ref.key,
         "version": spec.version,
-        "remote_code": spec.trust_remote_code,
-        "responses": job.responses_keys[number],
-        "answered": not order.to_ask.get((spec.key, number), True),
-        "needs_gpu": job.needs_gpu,
+        "responses": key,
         "runs_code": bool(definition.get("scorer", {}).get("source")) or runs_generated_code(definition),
+        "routes": routes if "judge" in routes else None,
+        "fresh": order.rerun,
+        "slices": slices,
+        **routes["model"],
     }
+    stage = {"answered": False, "judging": False} if to_ask else after_model(row) | {"work_key": key}
+    stage |= {"work_key": judging_key(row)} if stage["judging"] else {}
+    return [{"work_key": f"{key}/{at}" if slices > 1 else key} | row | stage | {"slice": at} for at in range(slices)]
+
+
+def after_model(shard: Mapping[Any, Any]) -> dict[str, Any]:
+    """The columns that pass a shard on once its model has answered: to its judge, or else to a scorer."""
+    judge = (shard["routes"] or {}).get("judge")
+    return {"answered": not judge, "judging": bool(judge), **(judge or {})}
+
+
+def judging_key(shard: Mapping[Any, Any]) -> str:
+    """Equal for all models on one shard under one judge. They are judged in turn, so equal answers are judged once."""
+    return digest([shard["routes"]["judge"]["model_key"], shard["blob"]])[:32]
 
 
 def find(ledger: Ledger, given: str | None) -> str | None:
@@ -224,5 +249,7 @@ def lock_queued(db: sa.Connection, condition: sa.ColumnElement[bool]) -> list[st
 def end(db: sa.Connection, keys: Collection[str], state: State, **values: Any) -> None:
     """End jobs whose rows are locked. Their leases go with their shards; their records and responses stay."""
     db.execute(shards.delete().where(shards.c.job.in_(keys)))
-    db.execute(jobs.update().where(jobs.c.key.in_(keys)).values(state=state, finished=NOW, **values))
+    db.execute(schema.rerun_records.delete().where(schema.rerun_records.c.job.in_(keys)))
+    finished = NOW if state == State.DONE else sa.case((DONE, jobs.c.finished), else_=NOW)
+    db.execute(jobs.update().where(jobs.c.key.in_(keys)).values({"state": state, "finished": finished} | values))
     db.execute(entries.update().where(entries.c.job.in_(keys), entries.c.wanted).values(wanted=False))

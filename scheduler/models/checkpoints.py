@@ -7,11 +7,11 @@ import threading
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalq.errors import InputError
-from evalq.scheduler.models import weights
+from evalq.scheduler.models import conversion, weights
 from evalq.scheduler.models.folders import checkpoints_in
 from evalq.scheduler.models.inspection import inspect, step_of
 from evalq.scheduler.models.repositories import model_folder
@@ -79,7 +79,7 @@ class Holder:
         """
         with self._lock:
             found: dict[tuple[str, str], Checkpoint] = {}
-            for path, step in sorted(checkpoints_in(self._folder).items(), key=lambda pair: -pair[1]):
+            for path, step in sorted(checkpoints_in(self._folder, bare=True).items(), key=lambda pair: -pair[1]):
                 backlog = self._latest and any(each.problem is None for each in found.values())
                 with suppress(OSError):  # rotation may take it at any moment
                     modified = model_folder(path).stat().st_mtime_ns
@@ -98,7 +98,7 @@ class Holder:
                     self.release(name, signature)
                 else:
                     path = self._hold_of(name, signature)
-                    found[name, signature] = Checkpoint(name, step_of(name) or 0, signature, path)
+                    found[name, signature] = Checkpoint(name, step_of(name, bare=True) or 0, signature, path)
             return sorted(found.values(), key=lambda checkpoint: (checkpoint.step, checkpoint.name))
 
     def keep(self, name: str, signature: str) -> None:
@@ -106,6 +106,22 @@ class Holder:
         if not (target := self._hold_of(name, signature)).exists():
             with self._lock, suppress(OSError):
                 self._try_to_hold(model_folder(self._folder / name), target)
+
+    def converted(self, checkpoint: Checkpoint, command: str) -> Checkpoint:
+        """A raw checkpoint as `command` makes it, in a hold. Any other comes back as it is."""
+        with suppress(OSError):  # rotation may take it at any moment
+            if not (checkpoint.problem and isinstance(checkpoint.path, Path) and conversion.is_raw(checkpoint.path)):
+                return checkpoint
+            if time.time() - max(file.stat().st_mtime for file in checkpoint.path.rglob("*")) < SETTLE_SECONDS:
+                return checkpoint
+            try:
+                conversion.convert(
+                    command, checkpoint.path, target := self._hold_of(checkpoint.name, checkpoint.signature)
+                )
+            except InputError as error:
+                return replace(checkpoint, problem=str(error), quiet=float("inf"))
+            return replace(checkpoint, path=target, problem=None, quiet=float("inf"))
+        return checkpoint
 
     def files_of(self, name: str) -> list[Path]:
         """The folders in which a checkpoint's files may be: its holds, then its own."""
@@ -115,7 +131,7 @@ class Holder:
     def last_written(self) -> tuple[float, str] | None:
         """The time and name of the checkpoint that was written last."""
         found = []
-        for path in checkpoints_in(self._folder):
+        for path in checkpoints_in(self._folder, bare=True):
             with suppress(OSError):
                 found.append((path.stat().st_mtime, path.name))
         return max(found, default=None)

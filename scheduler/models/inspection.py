@@ -19,7 +19,8 @@ from evalq.scheduler.models.repositories import NESTED, ModelFiles, Repository, 
 from evalq.tasks.prompting.decoding import DecodingSupport
 
 _STEP = re.compile(
-    r"(?i)(?:checkpoint|ckpt|(?:global[-_]?)?step|iter(?:ation)?)[-_=]?([0-9]{1,15})(?:[-_](?:unsharded|hf))*"
+    r"(?i)(?:epoch[-_=]?[0-9]+[-_])?(?:checkpoint|ckpt|(?:global[-_]?)?step|iter(?:ation)?)[-_=]?([0-9]{1,15})"
+    r"(?:[-_](?:unsharded|hf))*"
 )
 HOLDS = ".evalq-holds"
 """In a training run's folder: hard links to its checkpoints' files, so that rotation cannot take them."""
@@ -76,8 +77,9 @@ class Inspected:
         return templates.support(self._template, templates.settings(self.model, weights.GENERATION_CONFIG))
 
 
-def step_of(folder: str) -> int | None:
-    found = _STEP.fullmatch(folder)
+def step_of(folder: str, *, bare: bool = False) -> int | None:
+    """The step in a checkpoint's name. A `bare` number, as nanotron writes it, counts only where a run is expected."""
+    found = _STEP.fullmatch(folder) or (bare and re.fullmatch("([0-9]{1,15})", folder))
     return int(found[1]) if found else None
 
 
@@ -96,7 +98,7 @@ def naming(given: str) -> Naming:
     outer = next((Path(str(path).removesuffix(f"/{inner}")) for inner in NESTED if path.match(inner)), path)
     path = outer if step_of(outer.name) is not None else path
     real = path if step_of(path.name) is not None else path.resolve()
-    step = step_of(real.name)
+    step = step_of(real.name, bare=(real.parent / "latest.txt").exists())
     name = f"{path.parent.name}/{path.name}" if step is not None or path.name in _ALIASES else path.name
     return Naming(name, str(path), None if step is None else real.parent.name, step)
 

@@ -18,8 +18,8 @@ from evalq.tasks.packing import digest
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@[\w./-]+)?")
 _TIMEOUT = 10
-NESTED = ("actor/huggingface", "huggingface")
-"""Where verl puts the model in a checkpoint's folder."""
+NESTED = ("actor/model/huggingface", "actor/huggingface", "huggingface", "model/consolidated")
+"""Where verl and NeMo AutoModel put the model in a checkpoint's folder."""
 
 
 class NoAccessError(InputError):

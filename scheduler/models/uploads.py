@@ -21,7 +21,9 @@ class Uploads:
         """By name: its signature, when that was first seen, and its problem."""
 
     def _names(self) -> list[tuple[int, str]]:
-        return sorted((step, name) for name in buckets.listing(self._url)[1] if (step := step_of(name)) is not None)
+        return sorted(
+            (step, name) for name in buckets.listing(self._url)[1] if (step := step_of(name, bare=True)) is not None
+        )
 
     def scan(self, known: Collection[tuple[str, str]], *, quick: bool = False) -> list[Checkpoint]:
         """In step order, the checkpoints whose name and signature are not `known`. A quick scan only holds files."""

@@ -25,7 +25,10 @@ _ENCODERS = re.compile(
 )
 _RAW_FORMATS = (
     (("zero_to_fp32.py", "*mp_rank_*_model_states.pt"), "DeepSpeed shards", "its zero_to_fp32.py"),
-    (("*.distcp", "pytorch_model_fsdp*"), "FSDP shards", "`accelerate merge-weights`"),
+    (("pytorch_model_fsdp*",), "FSDP shards", "`accelerate merge-weights`"),
+    (("common.pt", "mp_rank_*"), "Megatron shards", "Megatron Bridge's `AutoBridge.export_ckpt`"),
+    (("*.distcp",), "a distributed checkpoint", "its trainer's converter, such as torchtitan's convert_to_hf.py,"),
+    (("checkpoint_metadata.json",), "nanotron shards", "nanotron's convert_nanotron_to_hf.py"),
     (("model_world_size_*_rank_*.pt",), "verl shards", "`python -m verl.model_merger merge`"),
     (("model.pt", "rank[0-9]*.pt", "model_and_optim"), "OLMo weights", "OLMo's script for Hugging Face's format"),
 )
@@ -130,6 +133,11 @@ def may_be_loaded(names: Collection[str]) -> list[str]:
 
 def holds_weights(name: str) -> bool:
     return bool(_matching([name], ("model*.safetensors", "pytorch_model*.bin", "adapter_model.*")))
+
+
+def is_loadable(name: str) -> bool:
+    """Whether a file is one in which transformers or peft keeps weights."""
+    return bool(re.fullmatch(r"(adapter_|pytorch_)?model([-.].*)?\.(safetensors|bin)", name))
 
 
 def check_generative(origin: str, config: dict[str, Any]) -> None:

@@ -17,7 +17,7 @@ from evalq.results.statistics.headlines import suite_scores
 from evalq.results.tracking import runs, views
 from evalq.results.tracking.tracker import Tracker
 from evalq.results.verdicts import wording
-from evalq.results.verdicts.compare import Comparison
+from evalq.results.verdicts.verdict import Comparison
 from evalq.scheduler.ledger import publications, records, series
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.publications import Publication

@@ -1,10 +1,11 @@
 """A job and its key."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from evalq.results.records.scores import Run
 from evalq.scheduler.models.refs import DEFAULT_BACKEND, ModelRef
@@ -15,6 +16,7 @@ VERSION = 1
 """Raise it when a frozen shard would give another result. A worker runs only jobs of its own version."""
 
 DEFAULT_QUEUE = "default"
+_SLICE_TOKENS, _SLICE_OUTPUTS = 1 << 19, 16
 
 Lane = Literal["device", "cpu", "scorer"]
 """What a worker does side by side: run a model on its device, run one that needs no device, and score responses."""
@@ -61,6 +63,14 @@ class JobSpec:
         return ModelRef(self.model, self.dtype, self.trust_remote_code, self.backend, self.options)
 
 
+def judge_of(definition: dict[str, Any]) -> ModelRef | None:
+    return ModelRef(**definition["judge_model"]) if "judge_model" in definition else None
+
+
+def judgments_scope(judge: ModelRef) -> str:
+    return digest(["judge", set_fields(judge)])[:32]
+
+
 @dataclass(frozen=True)
 class Job:
     spec: JobSpec
@@ -69,8 +79,30 @@ class Job:
     first_questions: Sequence[str]
     """Of each shard. It names the shard whatever the limit and the scorer are."""
     needs_gpu: bool = True
+    judge_needs_gpu: bool = True
 
     @cached_property
     def responses_keys(self) -> list[str]:
         model = digest(set_fields(self.spec.ref))
         return [digest([self.spec.version, model, question])[:32] for question in self.first_questions]
+
+    def slices(self, instances: int) -> int:
+        """Into how many slices the work on this many instances of a shard is cut, for as many workers to take.
+
+        It goes by the most tokens that their outputs can have. No key, request or score depends on it.
+        """
+        definition, decoding = self.frozen.definition, self.frozen.definition.get("decoding", {})
+        limit = decoding.get("max_tokens") or definition.get("max_tokens", 256)
+        outputs = instances * decoding.get("samples", 1)
+        return max(math.ceil(outputs / max(_SLICE_TOKENS // limit, _SLICE_OUTPUTS)), 1)
+
+    @property
+    def routes(self) -> dict[str, dict[str, Any]]:
+        """What its model, and its judge if it has one, need of a worker, as columns of a shard."""
+        models = {"model": (self.spec.ref, self.needs_gpu)}
+        if judge := judge_of(self.frozen.definition):
+            models["judge"] = judge, self.judge_needs_gpu
+        return {
+            role: {"model_key": ref.key, "needs_gpu": needs_gpu, "remote_code": ref.trust_remote_code}
+            for role, (ref, needs_gpu) in models.items()
+        }

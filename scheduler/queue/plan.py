@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from evalq.errors import InputError, UnavailableError
+from evalq.errors import InputError, UnavailableError, redact
 from evalq.results.records.scores import Run
 from evalq.scheduler.models.refs import Capability, ResolvedModel
 from evalq.scheduler.queue.jobs import VERSION, Job, JobSpec
-from evalq.tasks.benchmark import Frozen
+from evalq.tasks.benchmark import Benchmark, Frozen
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import FormOnlyError
@@ -111,6 +111,7 @@ class FrozenTask:
     limits: str = ""
     """Those of the whole selection, if it has several."""
     headlines: tuple[Headline, ...] = ()
+    judge_needs_gpu: bool = True
 
     @cached_property
     def first_questions(self) -> list[str]:
@@ -149,7 +150,7 @@ def needs_chat(work: Sequence[Work], conditions: Conditions) -> bool:
 
 
 def unavailable(work: Work, error: UnavailableError) -> Unavailable:
-    return Unavailable(work.benchmark.name, str(error), isinstance(error, FormOnlyError) and not work.named)
+    return Unavailable(work.benchmark.name, redact(str(error)), isinstance(error, FormOnlyError) and not work.named)
 
 
 def freeze(selection: Selection, sources: Sources) -> tuple[list[FrozenTask], list[Unavailable]]:
@@ -169,6 +170,13 @@ def freeze(selection: Selection, sources: Sources) -> tuple[list[FrozenTask], li
         tasks += [FrozenTask(name, selector, conditions, each, work.named, limits, work.headlines) for each in frozen]
         missing += [Unavailable(table, reason) for table, reason in frozen[0].missing]
     return tasks, missing
+
+
+def at_limit(task: FrozenTask, benchmark: Benchmark, sources: Sources, limit: int) -> FrozenTask:
+    """The same task on fewer instances."""
+    conditions = replace(task.conditions, limit=limit)
+    (frozen,) = benchmark.freeze(sources, [task.frozen.k], conditions)
+    return replace(task, conditions=conditions, frozen=with_decoding(frozen, conditions))
 
 
 def without_code(tasks: Sequence[FrozenTask]) -> tuple[list[FrozenTask], list[Unavailable]]:
@@ -252,7 +260,11 @@ def jobs_for(
             limits=task.limits,
             backend=ref.backend,
             metrics=frozen.metrics,
+            version=frozen.version,
+            higher_is_better=frozen.higher_is_better,
+            private=frozen.private,
+            suites=task.headlines,
             plain_data=replace(frozen, definition=plain).hash if plain != frozen.definition else "",
         )
-        jobs.append(Job(spec, given.frozen, run, given.first_questions, model.needs_gpu))
+        jobs.append(Job(spec, given.frozen, run, given.first_questions, model.needs_gpu, task.judge_needs_gpu))
     return jobs

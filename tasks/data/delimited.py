@@ -58,9 +58,10 @@ def _is_unquoted(path: Path, lines: Callable[[], Iterator[str]], delimiter: str)
             width = len(cells)
             if '"' in line or (delimiter == "\t" and "," in line):
                 found = Counter(map(_marks_of, cells))
+                found["unclosed"] = line.count('"') % 2
                 marks, line_of_comma = marks + found, at if found["quoted comma"] else line_of_comma
     if marks["open"] or delimiter != "\t":
-        return marks["open"] > 0 and not marks["doubled"]
+        return marks["open"] > 0 and not marks["doubled"] and (delimiter == "\t" or not marks["unclosed"])
     if marks["doubled"]:
         return False
     if marks["needless"] or marks["inner"] or marks["bare comma"]:

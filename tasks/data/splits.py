@@ -1,9 +1,10 @@
 """The rows of one split of a text benchmark."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from evalq.errors import UnavailableError
+from evalq.errors import UnavailableError, redact
 
 Row = dict[str, Any]
 
@@ -19,3 +20,10 @@ class Rows:
     partial: str | None = None
     """How the number of rows differs from the published one."""
     notes: tuple[str, ...] = ()
+    paths: tuple[Path, ...] = ()
+    """The user's own files that they were read from."""
+
+    def __post_init__(self) -> None:
+        """Both are stored and shown, and a URL in them may hold a password."""
+        object.__setattr__(self, "origin", redact(self.origin))
+        object.__setattr__(self, "notes", tuple(map(redact, self.notes)))

@@ -14,7 +14,7 @@ import evalq
 from evalq.api.verdicts import comparison_html
 from evalq.nightly.watch import Policy, Watch
 from evalq.results.reports.html.pages import report_page
-from evalq.results.verdicts.compare import Thresholds
+from evalq.results.verdicts.verdict import Thresholds
 from evalq.scheduler.queue.plan import Selection
 from evalq.settings import Settings
 from evalq.submitting.options import Handling

@@ -324,5 +324,5 @@ def test_a_chat_template_or_a_terminator_belongs_to_the_model(run, user):
     evaluate("tuned", **work, chat_template=True, terminator="<end>")
     cells = read(run, "compare", "base", "tuned", "--max-drop", 100)["cells"]
     assert [any("the prompts differ: terminator none" in note for note in c["notes"]) for c in cells] == [True, True]
-    evaluate("tuned", **work, chat_template=True, max_length=4000)
-    assert "cannot be paired" in run("compare", "base", "tuned", code=3)[0]
+    evaluate(checkpoint(user.folder / "longer", nonce=2), **work, max_length=4000)
+    assert "cannot be paired" in run("compare", "base", "longer", code=3)[0]

@@ -8,7 +8,7 @@ import pytest
 
 import evalq
 from evalq.errors import ServiceError
-from evalq.nightly import gating
+from evalq.nightly import contests as gating
 from evalq.results.verdicts import sequential
 from evalq.scheduler.ledger import progress
 from evalq.scheduler.queue.run_ids import RunIds
@@ -22,7 +22,7 @@ WORK = ("--task", "lambada", "--k", 0)
 @pytest.fixture
 def run(user, capsys, monkeypatch):
     """The looks at LAMBADA's 1,024 made-up passages are at 128, 256, 512 and all."""
-    monkeypatch.setattr(sequential, "FIRST_LOOK", 128)
+    monkeypatch.setattr(sequential, "FIRST_SIZE", 128)
     with inprocess.as_user(user), working():
         checkpoint(user.folder / "base", skill=0.6)
         yield partial(inprocess.command, capsys)

@@ -7,10 +7,10 @@ import numpy as np
 from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import Estimate, Result, Run, Summary
 from evalq.results.verdicts.best import choose_best
-from evalq.results.verdicts.compare import Thresholds, judge
 from evalq.results.verdicts.recipes import seed_difference
+from evalq.results.verdicts.verdict import Test, Thresholds, judge
 from evalq.tasks.conditions import Conditions
-from tests.support.simulated import CELL, SimulatedBenchmark, regressed
+from tests.support.simulated import ACCURACY, CELL, SimulatedBenchmark, regressed
 
 
 def alarms(
@@ -28,7 +28,7 @@ def alarms(
         return [benchmark.run(rng.normal(50 - side * drop, noise[side]) / 100) for _ in range(seeds[side])]
 
     for _ in range(trials):
-        tests = [(CELL, seed_difference("accuracy", trained(each, 0), trained(each, 1))[0]) for each in suite]
+        tests = [Test(CELL, seed_difference(ACCURACY, trained(each, 0), trained(each, 1))[0]) for each in suite]
         count += regressed(judge(tests, Thresholds(max_drop=0)))
     return count
 

@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from evalq.results.records.instance_stats import InstanceStats
-from evalq.results.statistics.jackknife import Difference, difference
+from evalq.results.statistics.jackknife import difference
 from evalq.results.verdicts import sequential
-from evalq.results.verdicts.compare import Cell, Thresholds, judge
-from evalq.results.verdicts.noise import HISTORY, noise_of
+from evalq.results.verdicts.noise import HISTORY, LEVEL, Noise, Past, noise_of, steps_of, with_noise
+from evalq.results.verdicts.verdict import Cell, Test, Thresholds, judge
 from evalq.tasks.metrics import METRICS
 
 _BLOCK = 32
 _NOISE = 0.1 * math.sqrt(math.pi) / 2  # two draws of it then differ by 0.1 on average
-CELL = Cell("simulated", 1, "accuracy", "inconclusive")
+CELL, ACCURACY = Cell("simulated", 1, "accuracy", "inconclusive"), METRICS["accuracy"]
 
 
 class SimulatedBenchmark:
@@ -30,61 +30,82 @@ class SimulatedBenchmark:
         luck = self._rng.normal(0, _NOISE, len(self._blocks))
         luck += self._rng.normal(0, self._block_noise, self._blocks[-1] + 1)[self._blocks]
         right = (self._difficulty < accuracy + luck).astype(float)
-        return InstanceStats({"accuracy": right, "weight": self._weight}, self._blocks, self._strata)
+        return _Numbered({"accuracy": right, "weight": self._weight}, self._blocks, self._strata, range(len(right)))
 
 
-def judged(bases: Sequence[InstanceStats], news: Sequence[InstanceStats], gate: Thresholds) -> list[Cell]:
-    return judge([(CELL, difference(METRICS["accuracy"], *pair)) for pair in zip(bases, news, strict=True)], gate)
+class _Numbered(InstanceStats):
+    """Its ids count from 0, so that a part of it is cheap to take."""
+
+    def among(self, ids):
+        n = min(len(ids), len(self))
+        return _Numbered({k: c[:n] for k, c in self.columns.items()}, self.clusters[:n], self.strata[:n], range(n))
+
+
+def _test(base: InstanceStats, new: InstanceStats) -> Test:
+    return Test(replace(CELL, n=len(base)), difference(ACCURACY, base, new))
+
+
+def judged(bases: Sequence[InstanceStats], news: Sequence[InstanceStats], thresholds: Thresholds) -> list[Cell]:
+    return judge([_test(*pair) for pair in zip(bases, news, strict=True)], thresholds)
 
 
 def regressed(cells: Sequence[Cell]) -> bool:
     return any(cell.verdict == "regressed" for cell in cells)
 
 
-def false_alarms(suite: Sequence[SimulatedBenchmark], pairs: int, gate: Thresholds) -> int:
+def false_alarms(suite: Sequence[SimulatedBenchmark], pairs: int, thresholds: Thresholds) -> int:
     """Among pairs of equally good models."""
-    return sum(regressed(judged(*([each.run() for each in suite] for _ in "ab"), gate)) for _ in range(pairs))
+    return sum(regressed(judged(*([each.run() for each in suite] for _ in "ab"), thresholds)) for _ in range(pairs))
 
 
-def drops_caught(benchmark: SimulatedBenchmark, points: float, pairs: int, gate: Thresholds) -> int:
-    return sum(regressed(judged([benchmark.run()], [benchmark.run(0.5 - points / 100)], gate)) for _ in range(pairs))
-
-
-def _difference(base: InstanceStats, new: InstanceStats, n: int) -> Difference:
-    """On their first `n` instances."""
-    starts = (
-        InstanceStats({name: column[:n] for name, column in side.columns.items()}, side.clusters[:n], side.strata[:n])
-        for side in (base, new)
-    )
-    return difference(METRICS["accuracy"], *starts)
+def drops_caught(benchmark: SimulatedBenchmark, points: float, pairs: int, thresholds: Thresholds) -> int:
+    runs = (([benchmark.run()], [benchmark.run(0.5 - points / 100)]) for _ in range(pairs))
+    return sum(regressed(judged(*sides, thresholds)) for sides in runs)
 
 
 class SimulatedSeries:
-    """Keeps baselines and history as `watch --adaptive` does, and leaves every decision to `sequential`."""
+    """Keeps baselines and history as `watch` does. With `detect` among the thresholds, it is `watch --adaptive`."""
 
-    def __init__(self, first: Sequence[InstanceStats], gate: Thresholds, *, allow_for_noise: bool = True) -> None:
-        self._gate, self._bases, self._allow_for_noise = gate, list(first), allow_for_noise
-        self._last = [(sample, sequential.FIRST_LOOK) for sample in first]
-        self._steps: list[list[Difference]] = [[] for _ in first]
+    def __init__(self, first: Sequence[InstanceStats], thresholds: Thresholds, *, allow_for_noise: bool = True) -> None:
+        self._thresholds, self._bases, self._allow_for_noise = thresholds, list(first), allow_for_noise
+        self._last = [each.among(range(sequential.FIRST_SIZE)) if thresholds.detect else each for each in first]
+        self._steps = [[] for _ in first]
+        self._since = [[] for _ in first]
 
-    def _schedule(self, whole: int, noise: float) -> sequential.Schedule:
-        sizes = [*sequential.doubling(sequential.FIRST_LOOK, whole), whole]
-        return sequential.Schedule(sizes, {CELL.metric: noise * self._allow_for_noise}, follow_gains=True)
+    def copy(self) -> "SimulatedSeries":
+        other = SimulatedSeries(self._bases, self._thresholds, allow_for_noise=self._allow_for_noise)
+        other._last, other._steps, other._since = list(self._last), [*map(list, self._steps)], [*map(list, self._since)]
+        return other
 
     def judge(self, news: Sequence[InstanceStats], budget: int | None = None) -> list[Cell]:
         """The verdict on a checkpoint, which stays out of the series."""
-        noises = noise_of([steps[1 - HISTORY :] for steps in self._steps])
-        schedules = [self._schedule(len(new), noise) for new, noise in zip(news, noises, strict=True)]
+        noises = noise_of(ACCURACY, [steps[1 - HISTORY :] for steps in self._steps])
 
-        def look(due: Mapping[int, int]) -> dict[int, tuple[Cell, Difference]]:
-            sizes = {at: schedules[at].sizes[number] for at, number in due.items()}
-            return {at: (replace(CELL, n=n), _difference(self._bases[at], news[at], n)) for at, n in sizes.items()}
+        def test(at: int, n: int) -> Test:
+            base, since = self._bases[at].among(range(n)), self._since[at]
+            level = [
+                stats for stats, cell in since[:-1][: LEVEL - 1] if not (cell.verdict == "regressed" and cell.noise)
+            ]
+            past = Past(noises[at] if self._allow_for_noise else Noise(), level, since[-1][0] if since else None)
+            return with_noise(_test(base, news[at].among(range(n))), ACCURACY, base, past)
 
-        return list(sequential.run(schedules, look, self._gate, budget).values())
+        if not self._thresholds.detect:
+            return judge([test(at, len(new)) for at, new in enumerate(news)], self._thresholds)
+        sizes = [[*sequential.doubling(sequential.FIRST_SIZE, len(new)), len(new)] for new in news]
+
+        def analyse(due: Mapping[int, int]) -> dict[int, Test]:
+            return {at: test(at, sizes[at][number]) for at, number in due.items()}
+
+        schedules = [sequential.Schedule(each, follow_gains=True) for each in sizes]
+        return list(sequential.run(schedules, analyse, self._thresholds, budget).values())
 
     def add(self, news: Sequence[InstanceStats]) -> list[Cell]:
         cells = self.judge(news)
-        for at, (new, cell, (last, n)) in enumerate(zip(news, cells, self._last, strict=True)):
-            self._steps[at].append(_difference(last, new, min(n, cell.n)))
-            self._last[at], self._bases[at] = (new, cell.n), new if cell.improved else self._bases[at]
+        for at, (new, cell) in enumerate(zip(news, cells, strict=True)):
+            seen = new.among(range(cell.n))
+            self._steps[at] += steps_of(ACCURACY, [self._last[at], seen])
+            self._last[at] = seen
+            self._since[at].append((seen, cell))
+            if cell.improved:
+                self._bases[at], self._since[at] = new, []
         return cells

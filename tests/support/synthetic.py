@@ -57,7 +57,7 @@ def submit(ledger: Ledger, model: ResolvedModel, work: Sequence[FrozenTask], **o
 
 def answer(ledger: Ledger, lease: Lease, model: Any = None) -> bool:
     """Commit the responses that a shard lacks, from the costless model or from `model`."""
-    stored = responses.read(ledger, lease.responses, lease.spec.key)
+    stored = responses.read(ledger, lease.responses, lease.spec.key, lease.fresh)
     questions = question_keys(lease.definition, unpack(lease.blob))
     missing = unanswered(questions, [batch.questions for batch in stored.batches])
     loaded = LoadedModel(model or costless.Costless({}), {"device": "cpu"})
@@ -67,7 +67,7 @@ def answer(ledger: Ledger, lease: Lease, model: Any = None) -> bool:
 
 def score_all(ledger: Ledger, scorer: Callable[[Lease], Outcome] | None = None) -> None:
     while lease := leases.claim(ledger, WORKER, 60, "scorer"):
-        stored = responses.read(ledger, lease.responses, lease.spec.key)
+        stored = responses.read(ledger, lease.responses, lease.spec.key, lease.fresh)
         order = RunScorer(lease.definition, lease.blob, stored.batches)
         leases.commit_records(ledger, lease, store(scorer(lease)) if scorer else run_scorer(order, id), stored)
 

@@ -26,10 +26,10 @@ class ModelPrefetcher:
         if self._child or time.monotonic() - self._polled < _POLL_SECONDS:
             return
         self._polled = time.monotonic()
-        job = leases.next_model(self._ledger, self._profile, loaded)
-        if job and psutil.virtual_memory().available > _SPARE_BYTES:
-            order = ReadAhead(job.ref, leases.locations_of(self._ledger, job.ref.fingerprint))
-            self._child, self._model = Child(self._settings, "device", self._profile.kind), job.ref.key
+        ref = leases.next_model(self._ledger, self._profile, loaded)
+        if ref and psutil.virtual_memory().available > _SPARE_BYTES:
+            order = ReadAhead(ref, leases.locations_of(self._ledger, ref.fingerprint))
+            self._child, self._model = Child(self._settings, "device", self._profile.kind), ref.key
             self._child.send(order)
 
     def take(self, model: str) -> Child | None:

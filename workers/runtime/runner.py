@@ -55,7 +55,7 @@ class Runner:
     def run(self, lease: Lease) -> None:
         """One shard from claim to commit. It comes here twice: to be answered by the model, then to be scored."""
         ledger = self._ledger
-        stored = self._persist(responses.read, ledger, lease.responses, lease.spec.key)
+        stored = self._persist(responses.read, ledger, lease.responses, lease.spec.key, lease.fresh)
         questions = question_keys(lease.definition, unpack(lease.blob))
         missing = unanswered(questions, [batch.questions for batch in stored.batches])
         if not lease.answered:
@@ -63,7 +63,7 @@ class Runner:
             committed = self._persist(leases.commit_responses, ledger, lease, answered)
             self.on_answered()
         elif missing:  # a rerun of another job has discarded them
-            return leases.hand_back(ledger, lease, answered=False)
+            return leases.hand_back(ledger, lease, to="model")
         else:
             self._start_child(digest(lease.definition.get("scorer")))
             scored = self._call(lease, RunScorer(lease.definition, lease.blob, stored.batches))

@@ -10,7 +10,7 @@ from evalq.results.display import Sheet, label, number, printable, with_interval
 from evalq.results.reports.charts import MOST_CURVES, Chart, charts
 from evalq.results.reports.report import Report
 from evalq.results.verdicts import wording
-from evalq.results.verdicts.compare import Comparison
+from evalq.results.verdicts.verdict import Comparison
 from evalq.tasks.tables.members import published_score
 
 

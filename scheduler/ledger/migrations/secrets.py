@@ -1,11 +1,8 @@
 """Clears the secrets that earlier releases stored: those in a data file's URL, and those in `EVALQ_VLLM`."""
 
-import re
 from typing import Any
 
 from evalq.errors import redact
-
-_OPTION = re.compile(r"(--(?:hf[-_]token|api[-_]key)[ =]+)(?!-)\S+")
 
 
 def cleared(value: Any) -> Any:
@@ -14,6 +11,4 @@ def cleared(value: Any) -> Any:
         return {name: each if name == "conditions" else cleared(each) for name, each in value.items()}
     if isinstance(value, list):
         return list(map(cleared, value))
-    if isinstance(value, str) and ("://" in value or _OPTION.search(value)):
-        return _OPTION.sub(r"\1***", redact(value))
-    return value
+    return redact(value) if isinstance(value, str) and ("://" in value or "--" in value) else value

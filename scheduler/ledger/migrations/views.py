@@ -14,7 +14,10 @@ _CONDITIONS = {
     "chat_template": "boolean", "system": "text", "thinking": "boolean", "max_tokens": "bigint",
     "temperature": "double precision", "top_p": "double precision", "samples": "bigint",
 }  # fmt: skip
-_LATER_CONDITIONS: dict[str, str] = {}
+_LATER_CONDITIONS = {
+    "top_k": "bigint", "presence_penalty": "double precision", "reasoning_effort": "text", "sampling": "text",
+    "judge": "text",
+}  # fmt: skip
 _ESTIMATE = ("value", "stderr", "low", "high")
 
 

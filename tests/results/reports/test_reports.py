@@ -19,7 +19,7 @@ from evalq.results.reports.figures import svg
 from evalq.results.reports.report import Report
 from evalq.results.tracking import runs, views
 from evalq.results.verdicts import wording
-from evalq.results.verdicts.compare import Cell, Comparison
+from evalq.results.verdicts.verdict import Cell, Comparison
 from evalq.tasks.conditions import Conditions
 from tests import inprocess
 from tests.inprocess import evaluate

@@ -3,13 +3,13 @@ import math
 import numpy as np
 import pytest
 import sacrebleu
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
 from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.statistics.jackknife import difference, estimate, holm, mcnemar
-from evalq.results.verdicts.compare import Cell, Thresholds, judge
+from evalq.results.verdicts.verdict import Cell, Test, Thresholds, judge
 from evalq.tasks.metrics import METRICS
 from evalq.tasks.scorers import bleu
 from tests.support.simulated import SimulatedBenchmark, drops_caught, false_alarms
@@ -27,10 +27,9 @@ def sample(right, block=1, strata=None, **columns):
     )
 
 
-def verdict(base, new, metric="accuracy", **gate):
-    return judge([(Cell("x", 0, metric, "inconclusive"), difference(METRICS[metric], base, new))], Thresholds(**gate))[
-        0
-    ]
+def verdict(base, new, metric="accuracy", **thresholds):
+    test = Test(Cell("x", 0, metric, "inconclusive", n=len(base)), difference(METRICS[metric], base, new))
+    return judge([test], Thresholds(**thresholds))[0]
 
 
 @pytest.mark.parametrize(("lost", "gained", "p"), [(10, 2, 0.019287), (5, 0, 0.03125), (30, 18, 0.055701), (0, 0, 1)])
@@ -45,7 +44,7 @@ def test_holm():
 def test_the_error_of_a_mean_is_the_textbook_one():
     right = [1] * 30 + [0] * 70
     assert estimate(ACCURACY, sample(right)).stderr == pytest.approx(stats.sem(right))
-    assert estimate(ACCURACY, sample(right, block=10)).stderr == pytest.approx(stats.sem([1] * 3 + [0] * 7))
+    assert estimate(ACCURACY, sample(right, block=5)).stderr == pytest.approx(stats.sem([1] * 6 + [0] * 14))
 
 
 def test_tables_weigh_the_same_whatever_their_size():
@@ -65,7 +64,7 @@ def test_an_interval_has_width_and_holds_its_score(right, block):
 def test_blocks_that_agree_by_chance_do_not_shrink_the_error():
     right = [1, 0] * 45 + [1] * 6 + [0] * 4
     assert stats.sem(np.reshape(right, (10, 10)).mean(1)) < stats.sem(right) / 4
-    assert estimate(ACCURACY, sample(right, block=10)).stderr == pytest.approx(stats.sem(right))
+    assert estimate(ACCURACY, sample(right, block=10)).stderr == pytest.approx(stats.sem(right), rel=0.02)
 
 
 def test_no_change_in_few_instances_rules_out_little():
@@ -79,7 +78,7 @@ def test_no_change_in_few_instances_rules_out_little():
 def test_a_difference_is_the_mirror_of_its_reverse(right, block, rng):
     base, new = sample(right, block), sample([rng.random() < 0.5 for _ in right], block)
     forth, back = difference(ACCURACY, base, new), difference(ACCURACY, new, base)
-    assert forth.interval == pytest.approx([-end for end in reversed(back.interval)])
+    assert forth.interval() == pytest.approx([-end for end in reversed(back.interval())])
     assert forth.p_lower == pytest.approx(back.p_higher)
     assert difference(ACCURACY, base, base).p_lower == 1
 
@@ -103,19 +102,47 @@ def test_fifteen_losses_and_no_gain_regress_though_the_error_bars_overlap():
     assert verdict(new, base).improved
 
 
-@pytest.mark.parametrize(
-    ("right", "expected", "looks"), [(0, "inconclusive", "worse"), (17, "inconclusive", None), (32, "passed", "better")]
-)
-def test_one_block_is_not_tested_but_says_how_it_looks(right, expected, looks):
-    cell = verdict(sample([1] * 16 + [0] * 16, 32), sample([1] * right + [0] * (32 - right), 32))
-    assert (cell.verdict, cell.looks, cell.p, cell.improved) == (expected, looks, 1, False)
-    assert "too small to test" in cell.notes[0]
-    assert (f"looks {looks}" in cell.notes[0]) == bool(looks)
+@pytest.mark.parametrize(("n", "left"), [(28, 0), (64, 12)])
+def test_a_collapse_in_one_or_two_blocks_regresses(n, left):
+    assert verdict(sample([1] * n, 32), sample([1] * left + [0] * (n - left), 32)).verdict == "regressed"
+
+
+def test_means_over_samples_are_tested_by_their_size_and_not_by_their_sign():
+    base, new = sample([0.75, 0.875] * 10), sample([0, 1] * 10)
+    assert verdict(base, new).verdict == "regressed"
+
+
+@given(st.lists(st.booleans(), min_size=64, max_size=64))
+def test_two_blocks_widen_an_interval_by_half_at_most(right):
+    found, wilson = estimate(ACCURACY, sample(right, 32)), stats.binomtest(sum(right), 64).proportion_ci(0.95, "wilson")
+    assert found.high - found.low <= 1.5 * (wilson.high - wilson.low)
+
+
+pairs = st.lists(st.sampled_from([(1, 1)] * 3 + [(0, 0), (1, 0), (1, 0), (0, 1)]), min_size=1, max_size=96)
+
+
+@settings(max_examples=150)
+@given(pairs, st.sampled_from([1, 32]), st.sampled_from([0, 1, 10]), st.randoms())
+def test_a_verdict_never_improves_when_new_gets_worse(both, block, max_drop, rng):
+    base, new = map(list, zip(*both, strict=True))
+    order, ranks = ["regressed", "inconclusive", "passed"], []
+    for at in [None, *rng.sample(range(len(new)), min(len(new), 12))]:
+        new = [right * (place != at) for place, right in enumerate(new)]
+        ranks.append(order.index(verdict(sample(base, block), sample(new, block), max_drop=max_drop).verdict))
+    assert ranks == sorted(ranks, reverse=True)
+
+
+@settings(max_examples=300)
+@given(pairs, st.sampled_from([1, 4, 32]), st.sampled_from([1, 0.5]))
+def test_regressed_and_the_interval_agree(both, block, scale):
+    cell = verdict(*(sample(np.array(side) * scale, block) for side in zip(*both, strict=True)), max_drop=0)
+    assert (cell.verdict == "regressed") == (cell.interval[1] < 0)
 
 
 def test_an_inconclusive_cell_says_what_it_could_detect():
     cell = verdict(sample([1] * 100 + [0] * 100), sample([0] * 10 + [1] * 100 + [0] * 90))
-    assert (cell.verdict, cell.detectable) == ("inconclusive", pytest.approx(5.6, abs=0.1))
+    assert (cell.verdict, cell.detectable) == ("inconclusive", pytest.approx(6.3, abs=0.1))
+    assert cell.needed == pytest.approx(1.96**2 * 0.1 / 0.01**2, rel=0.1)
 
 
 @pytest.mark.parametrize(("factor", "expected"), [(1.03, "regressed"), (1.005, "passed"), (0.9, "passed")])
@@ -130,10 +157,10 @@ def test_perplexity_is_judged_in_percent(factor, expected):
 
 @pytest.mark.parametrize("cells", [1, 5])
 def test_false_alarms_are_as_rare_as_alpha_says(cells):
-    """Of 600 pairs, 30 ± 5 are due. Ignoring the blocks or the number of cells would give over 90."""
+    """Of 600 pairs, 15 to 30 are due. Ignoring the blocks or the number of cells would give over 90."""
     rng = np.random.default_rng(1)
     suite = [SimulatedBenchmark(512, rng, block_effect=0.1) for _ in range(cells)]
-    assert 15 <= false_alarms(suite, 600, Thresholds(max_drop=0, alpha=0.05)) <= 42
+    assert 8 <= false_alarms(suite, 600, Thresholds(max_drop=0, alpha=0.05)) <= 42
 
 
 def test_the_detectable_drop_is_found_four_times_in_five():

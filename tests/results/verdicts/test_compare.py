@@ -9,7 +9,8 @@ import pytest
 from evalq.results.records.instance_stats import InstanceStats
 from evalq.results.records.scores import Cost, Result, Run
 from evalq.results.records.summarize import summarize
-from evalq.results.verdicts.compare import Comparison, Thresholds, compare
+from evalq.results.verdicts.pairing import compare
+from evalq.results.verdicts.verdict import Comparison, Thresholds
 from evalq.results.verdicts.wording import sheet
 from evalq.tasks.conditions import Conditions
 
@@ -92,15 +93,44 @@ def test_a_perplexity_too_large_for_a_number_is_left_out_and_still_tested(factor
 @pytest.mark.parametrize(
     ("before", "after", "drop", "unit"), [(0.5, 0.4, 10, " points"), (40, 30, 25, "%"), (-4, -5, 25, "%")]
 )
-def test_a_scorers_own_metric_is_better_when_higher(before, after, drop, unit):
+def test_a_scorers_own_metric_goes_the_way_that_its_task_declares(before, after, drop, unit):
     base, new = (shard(mine=value) | {"metrics": ["mine"]} for value in (before, after))
-    cell = cell_of(base, new, "mine")
+    cell = cell_of(base, new, "mine", higher_is_better={"mine": True})
     assert (cell.verdict, cell.drop, cell.unit) == ("regressed", pytest.approx(drop), unit)
-    assert cell_of(new, base, "mine").improved
+    assert cell_of(base, new, "mine", higher_is_better={"mine": False}).improved
+    unknown = cell_of(base, new, "mine")
+    assert (unknown.verdict, "higher_is_better: {mine: true}" in unknown.notes[0]) == ("missing", True)
+
+
+def test_equal_scores_on_few_instances_pass_only_for_the_same_weights():
+    zeros = shard(accuracy=0)
+    zeros = {**zeros, "columns": {name: column[:8] for name, column in zeros["columns"].items()}}
+    zeros |= {name: zeros[name][:8] for name in ("ids", "shots", "clusters", "parts")}
+    assert cell_of(zeros, zeros).verdict == "inconclusive"
+    assert cell_of(zeros, zeros, fingerprint="base").verdict == "passed"
+
+
+@pytest.mark.parametrize(("wrong", "expected"), [(0, "missing"), (60, "regressed")])
+def test_a_verdict_that_rests_on_blocked_instances_is_missing(wrong, expected):
+    blocked = np.arange(N) < 40
+    new = shard(accuracy=np.arange(N) >= 40 + wrong, **{"cause:blocked": blocked})
+    cell = cell_of(shard(accuracy=1), new)
+    assert (cell.verdict, cell.lost_to) == (expected, {"blocked": 40})
+
+
+def test_the_parts_come_with_the_largest_loss_first():
+    parts = {"parts": ["size", "colour"] * (N // 2)}
+    cell = cell_of(shard(accuracy=1) | parts, shard(accuracy=np.arange(N) % 2 == 0) | parts)
+    assert [(part.part, part.drop, part.lost) for part in cell.parts] == [("colour", 100, 100), ("size", 0, 0)]
+    assert "all 100 losses are in colour" in sheet(Comparison("a", "b", (cell,))).markdown()
 
 
 def test_a_scorer_that_gives_0_and_1_is_tested_as_accuracy_is():
     sides = [np.arange(N) < right for right in (100, 94)]
-    mine = cell_of(*(shard(mine=right) | {"metrics": ["mine"]} for right in sides), "mine")
-    assert replace(mine, metric="accuracy") == cell_of(*(shard(accuracy=right) for right in sides))
+    mine = cell_of(
+        *(shard(mine=right) | {"metrics": ["mine"]} for right in sides), "mine", higher_is_better={"mine": True}
+    )
+    assert replace(mine, metric="accuracy", kind="share", needed=None) == cell_of(
+        *(shard(accuracy=right) for right in sides)
+    )
     assert mine.p == pytest.approx(2**-6)

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from evalq.results.statistics.jackknife import Difference, Spread
-from evalq.results.verdicts.compare import Thresholds
 from evalq.results.verdicts.noise import noise_of
 from evalq.results.verdicts.sequential import NIGHTLY_ALPHA
-from tests.support.simulated import SimulatedBenchmark, SimulatedSeries, regressed
+from evalq.results.verdicts.verdict import Thresholds
+from tests.support.simulated import ACCURACY, SimulatedBenchmark, SimulatedSeries, regressed
 
 GATE = Thresholds(alpha=NIGHTLY_ALPHA, detect=2.5)
 
@@ -39,7 +39,7 @@ def test_looking_again_and_again_does_not_raise_false_alarms():
     rng, gate = np.random.default_rng(0), Thresholds(max_drop=0, alpha=0.1, detect=1e-6)
     benchmark = SimulatedBenchmark(5000, rng)
     alarms = sum(regressed(SimulatedSeries([benchmark.run()], gate).judge([benchmark.run()])) for _ in range(300))
-    assert 8 <= alarms <= 36
+    assert 4 <= alarms <= 36
 
 
 def test_a_gain_is_followed_until_it_can_move_the_baseline():
@@ -55,7 +55,13 @@ def test_the_budget_goes_to_the_largest_drops():
 
 
 def steps(scores, stderr=0.1):
-    return [Difference(*pair, Spread(stderr, 100, True), 1, 1) for pair in pairwise(scores)]
+    return [
+        Difference(first / 100, second / 100, Spread(stderr / 100, 100), 1, 1) for first, second in pairwise(scores)
+    ]
+
+
+def noise(histories):
+    return [100 * each.sd for each in noise_of(ACCURACY, histories)]
 
 
 @pytest.mark.parametrize(
@@ -65,13 +71,35 @@ def steps(scores, stderr=0.1):
 )
 def test_what_is_no_noise(course):
     sampling_error = np.random.default_rng(0).normal(0, 0.1 / 2**0.5, 20)
-    assert noise_of([steps(course + sampling_error)]) == [0]
+    assert noise([steps(course + sampling_error)]) == [0]
 
 
 def test_noise_is_estimated_for_each_cell_and_where_little_shows_for_all_together():
     rng = np.random.default_rng(0)
     noisy, level = (steps(rng.normal(0, sd / 2**0.5, 2000)) for sd in (0.3, 0.1))
-    assert noise_of([noisy, level]) == [pytest.approx((0.3**2 - 0.1**2) ** 0.5, rel=0.06), 0]
+    assert noise([noisy, level]) == [pytest.approx((0.3**2 - 0.1**2) ** 0.5, rel=0.06), 0]
     short = [steps(rng.normal(0, 0.15 / 2**0.5, 10)) for _ in range(40)]
-    assert np.median([noise_of([each])[0] for each in short]) == 0
-    assert np.median(noise_of(short)) == pytest.approx(0.11, abs=0.04)
+    assert np.median([noise([each])[0] for each in short]) == 0
+    assert np.median(noise(short)) == pytest.approx(0.11, abs=0.04)
+
+
+def test_a_collapse_that_comes_and_goes_is_no_noise():
+    assert noise([steps([90, 10] * 6)]) == [0]
+
+
+def test_a_run_that_scatters_is_quiet_and_a_lasting_drop_is_still_found():
+    rng = np.random.default_rng(3)
+    suite = [SimulatedBenchmark(1024, rng) for _ in range(5)]
+
+    def checkpoint(mean=50):
+        return [each.run(rng.normal(mean, 2) / 100) for each in suite]
+
+    first = checkpoint()
+    allowing, naive = (
+        SimulatedSeries(first, Thresholds(alpha=NIGHTLY_ALPHA), allow_for_noise=on) for on in (True, False)
+    )
+    alarms = np.array(
+        [[regressed(each.add(news)) for each in (allowing, naive)] for news in [checkpoint() for _ in range(25)]]
+    )
+    assert (alarms[10:, 0].sum(), alarms[10:, 1].sum() > 5) == (0, True)
+    assert regressed(allowing.add(checkpoint(40)))

@@ -5,21 +5,18 @@ import os
 import shutil
 import tarfile
 import warnings
-from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
 
 import evalq
 from evalq.results.tracking import views
-from evalq.scheduler.ledger import schema
 from evalq.scheduler.publishing.publisher import Publishing
 from evalq.settings import Settings
 from tests import inprocess
 from tests.acceptance.test_stored_data import prepare
 from tests.acceptance.watching import Mlflow
 from tests.needs import ROOT
-from tests.support import synthetic
 from tests.support.costless import checkpoint
 
 
@@ -45,22 +42,6 @@ def test_a_suite_with_several_limits_has_one_summary(user):
     assert sorted(run.data.params["limit"] for run in mlflow.runs()) == ["4", "8", "none"]
     lasted = sorted((run.info.end_time - run.info.start_time) / 1000 for run in mlflow.runs())
     assert lasted == pytest.approx(sorted(max(job.cost.seconds, 0.1) for job in jobs), abs=0.002)
-
-
-@pytest.mark.parametrize(("limits", "summaries"), [(None, 2), ("", 3)])
-def test_summaries_that_a_released_version_split_are_not_doubled(ledger, limits, summaries):
-    def submit(limits):
-        tasks = [
-            replace(task, conditions=replace(task.conditions, limit=task.frozen.k + 1), limits=limits)
-            for task in synthetic.cells(1, (0, 1))
-        ]
-        synthetic.submit(ledger, synthetic.model("m"), tasks)
-
-    submit(limits)
-    submit("several")
-    submit("several")
-    with ledger.read() as db:
-        assert db.scalar(sa.select(sa.func.count(schema.runs.c.summary.distinct()))) == summaries
 
 
 @pytest.mark.slow

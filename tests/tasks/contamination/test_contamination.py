@@ -66,4 +66,4 @@ def test_a_check_of_the_first_release_is_kept_for_every_model(ledger_url):
         records.store_overlap(ledger, records.OverlapCheck("r", "paths", "c4", ["a"], True, {"8": {}}))
         assert stored() == [("c4", ["a"], "8"), ("pile", [], "7")]
         records.store_overlap(ledger, records.OverlapCheck("r", "others", "pile", ["b"], True, {"9": {}}))
-        assert stored() == [("c4", ["a"], "8"), ("pile", ["b"], "9")]
+        assert stored() == [("c4", ["a"], "8"), ("pile", [], "7"), ("pile", ["b"], "9")]

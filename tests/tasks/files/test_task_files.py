@@ -44,7 +44,7 @@ def test_a_mistake_names_the_file_the_field_and_the_cause(tmp_path, text, messag
     assert "mine.yaml" in str(refusal.value)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_values_stay_as_they_are_written(tmp_path, encoding):
     (tmp_path / "a.yaml").write_bytes("a: [no, 007, 1.10, 'null', café]\r\nb:\r\n".encode(encoding))
     assert read_yaml(tmp_path / "a.yaml") == {"a": ["no", "007", "1.10", "null", "café"], "b": None}

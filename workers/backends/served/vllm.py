@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from evalq.errors import CannotLoadError, InputError, ModelError, RetryLaterError
+from evalq.errors import CannotLoadError, InputError, ModelError, RetryLaterError, redact
 from evalq.scheduler.models.locations import Location
 from evalq.scheduler.models.refs import ModelRef, Naming, ResolvedModel
 from evalq.tasks.requests import Request, Response
@@ -83,5 +83,9 @@ class VllmBackend(TransformersBackend):
         self._waiting = waiting
         loaded = super().load(ref, locations, setup, waiting)
         assert isinstance(loaded.model, VllmModel)
-        used = {"device": loaded.environment["device"], "vllm_version": loaded.model.version, "vllm": setup.vllm}
+        used = {
+            "device": loaded.environment["device"],
+            "vllm_version": loaded.model.version,
+            "vllm": redact(setup.vllm),
+        }
         return replace(loaded, environment=used)

@@ -13,11 +13,11 @@ def upgrade() -> None:
     _change_shards()
     _add_tables()
     _add_column("attempts", "judging", sa.Boolean(), "false")
+    _add_column("responses", "stale", sa.Boolean(), "false")
     _add_column("runs", "settings", sa.Text(), "''")
     op.add_column("jobs", sa.Column("flaw", sa.Text()))
     op.execute("ALTER TABLE runs ADD COLUMN task_files TEXT REFERENCES blobs (hash)")
     op.create_index("ix_runs_task_files", "runs", ["task_files"])
-    _merge_leaderboards()
 
 
 def _add_column(table: str, name: str, kind: sa.types.TypeEngine[Any], default: str) -> None:
@@ -28,6 +28,7 @@ def _change_shards() -> None:
     _add_column("shards", "slice", sa.Integer(), "0")
     _add_column("shards", "slices", sa.Integer(), "1")
     _add_column("shards", "judging", sa.Boolean(), "false")
+    _add_column("shards", "fresh", sa.Boolean(), "false")
     _add_column("shards", "work_key", sa.Text(), "''")
     op.add_column("shards", sa.Column("routes", sa.JSON(none_as_null=True)))
     op.execute("UPDATE shards SET work_key = responses")
@@ -82,15 +83,3 @@ def _add_tables() -> None:
         sa.Column("series", sa.Text()),
         sa.Column("renamed", sa.Double(), nullable=False),
     )
-
-
-def _merge_leaderboards() -> None:
-    """An experiment has one publication for its leaderboard, where it had one for each set of conditions."""
-    old = "FROM publications WHERE kind = 'leaderboard'"
-    db, subject = op.get_bind(), "'leaderboard:' || experiment"
-    db.exec_driver_sql(f"UPDATE publications SET next = {subject} WHERE next IN (SELECT subject {old})")
-    db.exec_driver_sql(
-        "INSERT INTO publications (destination, subject, kind, experiment, leaderboard, requests, until) "
-        f"SELECT DISTINCT destination, {subject}, 'leaderboard', experiment, '', 1, 0 {old}"
-    )
-    db.exec_driver_sql(f"DELETE {old} AND leaderboard <> ''")

@@ -1,26 +1,25 @@
-"""`gate`: evaluates two models in growing steps, and stops each cell once it is decided.
+"""Evaluates two models in growing steps, and stops each cell once it is decided. `gate`, `watch` and `bisect` use it.
 
-A look is an ordinary job at a limit, and a larger limit computes only the new instances. So nothing but the jobs is
-stored: started again, a comparison takes the same looks, finds them done, and reaches the same verdict.
+An analysis is of an ordinary job at a limit, and a larger limit computes only the new instances. So nothing but the
+jobs is stored: started again, a comparison takes the same steps, finds them done, and reaches the same verdict.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Self, Unpack, get_args
+from typing import Self, get_args
 
 from evalq.api.lookup import baseline_results
 from evalq.errors import DivergedError, InputError
-from evalq.home import Say, ledger_of, log, sources_of
-from evalq.options import checked, part
+from evalq.home import Say, log
 from evalq.options.evaluation import Evaluation
 from evalq.options.flags import Name, listed
-from evalq.options.verdicts import GateOptions, Tolerance
-from evalq.results.records.scores import Run
-from evalq.results.statistics.jackknife import Difference
+from evalq.results.records.scores import Result, Run, measure_of
 from evalq.results.verdicts import sequential
-from evalq.results.verdicts.compare import Cell, Comparison, Thresholds, pair
+from evalq.results.verdicts.noise import Past, with_noise
+from evalq.results.verdicts.pairing import Load, pair
+from evalq.results.verdicts.verdict import Cell, Test, Thresholds, judge
 from evalq.scheduler.ledger import progress, records, submissions
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.progress import Entry
@@ -34,7 +33,7 @@ from evalq.tasks.builtin.catalogue import SUITES, Work
 
 DEFAULT_DETECT = 2.5
 _SMALLEST_LIMIT = 32  # two blocks of a table's rows
-_EARLY = "an early look of a sequential comparison, which may have stopped here because of this score"
+_EARLY = "an interim analysis of a sequential comparison, which may have stopped here because of this score"
 
 CellName = tuple[str, int]
 Wait = Callable[[Sequence[str]], list[Entry]]
@@ -49,10 +48,10 @@ class _WithoutSuiteLimits(plan.Selection):
 
 
 class SequentialSubmitter(Submitter):
-    """Freezes every look of every cell. Left to itself, it submits the first."""
+    """Freezes every cell at the size of each of its analyses. Left to itself, it submits the first."""
 
     budget: int | None
-    looks: dict[CellName, list[FrozenTask]]
+    steps: dict[CellName, list[FrozenTask]]
 
     @classmethod
     def within(cls, budget: int | None, options: Evaluation, say: Say = log) -> Self:
@@ -63,31 +62,30 @@ class SequentialSubmitter(Submitter):
 
     @cached_property
     def frozen(self) -> tuple[list[FrozenTask], list[Unavailable]]:
-        sources, first = sources_of(self.settings, self._say), sequential.FIRST_LOOK
-        wholes, unavailable = plan.freeze(self.selection, sources)
+        sources, first = replace(self.sources, encoding=self.selection.encoding), sequential.FIRST_SIZE
+        wholes, unavailable = self.freeze()
         while self.budget is not None and first > 2 * _SMALLEST_LIMIT and first * len(wholes) > self.budget:
             first //= 2
         benchmarks = {work.benchmark.name: work.benchmark for work in self.work}
 
         def early(whole: FrozenTask, limit: int) -> FrozenTask:
-            conditions = replace(whole.conditions, limit=limit)
-            (frozen,) = benchmarks[whole.benchmark].freeze(sources, [whole.frozen.k], conditions)
-            return replace(whole, conditions=conditions, frozen=replace(frozen, notes=(*frozen.notes, _EARLY)))
+            task = plan.at_limit(whole, benchmarks[whole.benchmark], sources, limit)
+            return replace(task, frozen=replace(task.frozen, notes=(*task.frozen.notes, _EARLY)))
 
-        self.looks = {}
+        self.steps = {}
         for whole in wholes:
-            # `limits` gives them MLflow runs and leaderboards apart from full runs, with every cell in the first.
+            # `limits` gives them MLflow runs apart from full runs, with every cell in the first.
             tasks = [early(whole, limit) for limit in _early_limits(whole, first)]
-            named = [replace(t, limits=f"look {n}, from {first} instances") for n, t in enumerate(tasks or [whole], 1)]
-            self.looks[whole.benchmark, whole.frozen.k] = [*named, whole] if tasks else named
-        firsts = [tasks[0] for tasks in self.looks.values()]
+            named = [replace(t, limits=f"step {n}, from {first} instances") for n, t in enumerate(tasks or [whole], 1)]
+            self.steps[whole.benchmark, whole.frozen.k] = [*named, whole] if tasks else named
+        firsts = [tasks[0] for tasks in self.steps.values()]
         if self.budget is not None and (needed := sum(map(_size, firsts))) > self.budget:
-            raise InputError(f"The first look at these cells takes {needed:,} instances. Raise --budget to that.")
+            raise InputError(f"The first analysis of these cells takes {needed:,} instances. Raise --budget to that.")
         return firsts, unavailable
 
-    def has_looks(self, cells: Iterable[CellName]) -> bool:
-        """Not where the data of a cell has gone missing since its first look was submitted."""
-        return bool(self.frozen[0]) and self.looks.keys() >= set(cells)
+    def has_data(self, cells: Iterable[CellName]) -> bool:
+        """Whether every one of these cells still has its data."""
+        return bool(self.frozen[0]) and self.steps.keys() >= set(cells)
 
 
 def _size(task: FrozenTask) -> int:
@@ -97,7 +95,7 @@ def _size(task: FrozenTask) -> int:
 def _early_limits(whole: FrozenTask, first: int) -> list[int]:
     """None where a limit takes the start of the data, which need not be like the rest. A table's limit is its rows."""
     shape = whole.frozen.definition["shape"]
-    if shape != "table" and (shape == "stream" or not whole.conditions.rules.shuffled):
+    if shape != "table" and (shape in ("stream", "harness") or not whole.conditions.rules.shuffled):
         return []
     parts = [shard.size for shard in whole.frozen.shards] if shape == "table" else [_size(whole)]
     limits = sequential.doubling(_SMALLEST_LIMIT, max(parts))
@@ -111,6 +109,29 @@ def wait_for(ledger: Ledger, services: LocalServices, on_progress: OnProgress, a
     for entries in polls(services, read):
         on_progress(entries)
     return entries
+
+
+@contextmanager
+def waiting(submitter: Submitter, ledger: Ledger, on_progress: OnProgress) -> Iterator[Wait]:
+    """For a command whose jobs stop when it is interrupted. At the end it sees that MLflow has them."""
+    leaderboards = set[str]()
+    with LocalServices(submitter.settings, ledger, submitter.devices) as services:
+
+        def wait(awaited: Sequence[str]) -> list[Entry]:
+            try:
+                entries = wait_for(ledger, services, on_progress, awaited)
+            except KeyboardInterrupt:
+                for submission in awaited:
+                    submissions.cancel(ledger, submission)
+                services.see_workers_out()
+                raise
+            leaderboards.update(entry.leaderboard for entry in entries)
+            return entries
+
+        yield wait
+        if lag := services.publish(leaderboards):
+            log(f"MLflow lags behind ({lag}); the next submit catches up")
+        services.see_workers_out()
 
 
 def answerable(submitter: Submitter, ledger: Ledger, model: ResolvedModel, task: FrozenTask) -> bool:
@@ -165,21 +186,30 @@ class Contest:
     cell: CellName
     base: ResolvedModel
     new: ResolvedModel
-    noise: Mapping[str, float] = field(default_factory=dict)
+    past: Mapping[str, Past] = field(default_factory=dict)
+    """By the name of the metric that may decide."""
     follow_gains: bool = False
 
 
+def paired(base: Result, new: Result, load: Load, past: Mapping[str, Past]) -> Test:
+    """The test of two results, with the noise between checkpoints if the cell's history shows any."""
+    test = pair(base, new, load)
+    if test.cell.metric not in past:
+        return test
+    return with_noise(test, measure_of(test.cell.metric, [base, new]), load(base.run.key), past[test.cell.metric])
+
+
 def compare_sequentially(
-    submitter: SequentialSubmitter, ledger: Ledger, contests: Sequence[Contest], gate: Thresholds, wait: Wait
+    submitter: SequentialSubmitter, ledger: Ledger, contests: Sequence[Contest], thresholds: Thresholds, wait: Wait
 ) -> list[Cell]:
-    looks = [submitter.looks[contest.cell] for contest in contests]
+    steps = [submitter.steps[contest.cell] for contest in contests]
     models = [model for contest in contests for model in (contest.base, contest.new)]
 
-    def look(due: Mapping[int, int]) -> dict[int, tuple[Cell, Difference | None] | None]:
+    def analyse(due: Mapping[int, int]) -> dict[int, Test | None]:
         wanted: dict[int, dict[CellName, FrozenTask]] = {}
         possible = {}
         for at, number in due.items():
-            contest, task = contests[at], looks[at][number]
+            contest, task = contests[at], steps[at][number]
             if all(answerable(submitter, ledger, model, task) for model in (contest.base, contest.new)):
                 possible[at] = contest
                 for model in (contest.base, contest.new):
@@ -192,65 +222,37 @@ def compare_sequentially(
             for entry in progress.entries_of(ledger, submission, scores=False)
         }
 
-        def paired(contest: Contest) -> tuple[Cell, Difference | None]:
+        def test_of(contest: Contest) -> Test:
             base, new = (entries[models.index(model), contest.cell] for model in (contest.base, contest.new))
             if base.id not in results:
                 run, cause = base.run, f"BASE: {base.error or base.state}"
-                return Cell(run.benchmark, run.k, "accuracy", "missing", base_model=run.model, notes=(cause,)), None
+                return Test(Cell(*run.cell, "accuracy", "missing", base_model=run.model, notes=(cause,)))
             if new.id not in results:
-                return unjudged(new, results[base.id].summary.metric), None
-            return pair(results[base.id], results[new.id], partial(records.sample, ledger))
+                return Test(unjudged(new, results[base.id].summary.metric))
+            return paired(results[base.id], results[new.id], partial(records.sample, ledger), contest.past)
 
-        return {at: paired(possible[at]) if at in possible else None for at in due}
+        return {at: test_of(possible[at]) if at in possible else None for at in due}
 
     schedules = [
-        sequential.Schedule(list(map(_size, tasks)), contest.noise, contest.follow_gains)
-        for contest, tasks in zip(contests, looks, strict=True)
+        sequential.Schedule(list(map(_size, tasks)), contest.follow_gains)
+        for contest, tasks in zip(contests, steps, strict=True)
     ]
-    cells = sequential.run(schedules, look, gate, submitter.budget)
+    cells = sequential.run(schedules, analyse, thresholds, submitter.budget)
     gone = "a model's files are gone, and it has no stored responses to these instances"
     return [cells.get(at) or Cell(*each.cell, "accuracy", "missing", notes=(gone,)) for at, each in enumerate(contests)]
 
 
-def missing_cells(unavailable: Sequence[Unavailable], *notes: str) -> list[Cell]:
+def missing_cells(unavailable: Sequence[Unavailable], thresholds: Thresholds, *notes: str) -> list[Cell]:
     lacking = (each for each in unavailable if not each.skipped)
-    return [Cell(each.benchmark, 0, "accuracy", "missing", notes=(each.reason, *notes)) for each in lacking]
+    cells = [Cell(each.benchmark, 0, "accuracy", "missing", notes=(each.reason, *notes)) for each in lacking]
+    return judge([Test(cell) for cell in cells], thresholds)
 
 
-def gate(
-    base: Name, new: Name, *, on_progress: OnProgress = lambda entries: None, **options: Unpack[GateOptions]
-) -> Comparison:
-    """Evaluate both models until every cell is decided. The keyword arguments are the options of `evalq gate`."""
-    options = checked(GateOptions, options)
-    rule = Thresholds(**part(Tolerance, options), detect=options.get("detect", DEFAULT_DETECT))
-    submitter = SequentialSubmitter.within(options.get("budget"), options)
-    settings, leaderboards = submitter.settings, set[str]()
-    with ledger_of(settings) as ledger, LocalServices(settings, ledger, submitter.devices) as services:
-        names = listed([base, new])
-        try:
-            before, after = submitter.named(names, ledger=ledger, last=True)  # together, so that their names differ
-        except InputError:
-            before, after = (model_named(submitter, ledger, name) for name in names)
-        tasks, unavailable = submitter.frozen
-        for model in (before, after):
-            tasks, refused = plan.supported(model, tasks)
-            unavailable = unavailable + refused
-
-        def wait(awaited: Sequence[str]) -> list[Entry]:
-            try:
-                entries = wait_for(ledger, services, on_progress, awaited)
-            except KeyboardInterrupt:
-                for submission in awaited:
-                    submissions.cancel(ledger, submission)
-                services.see_workers_out()
-                raise
-            leaderboards.update(entry.leaderboard for entry in entries)
-            return entries
-
-        contests = [Contest((task.benchmark, task.frozen.k), before, after) for task in tasks]
-        cells = compare_sequentially(submitter, ledger, contests, rule, wait)
-        if lag := services.publish(leaderboards):
-            log(f"MLflow lags behind ({lag}); the next submit catches up")
-        services.see_workers_out()
-    skipped = tuple(f"skipped: {each.benchmark}: {each.reason}" for each in unavailable if each.skipped)
-    return Comparison(names[0], names[1], (*cells, *missing_cells(unavailable)), rule, skipped)
+def common_cells(submitter: Submitter, models: Sequence[ResolvedModel]) -> tuple[list[CellName], list[Unavailable]]:
+    """The cells that all of the models can run, and what is left out."""
+    tasks, unavailable = submitter.frozen
+    for model in models:
+        kept, refused = plan.supported(model, submitter.for_model(model, tasks))
+        cells = {(task.benchmark, task.frozen.k) for task in kept}
+        tasks, unavailable = [task for task in tasks if (task.benchmark, task.frozen.k) in cells], unavailable + refused
+    return [(task.benchmark, task.frozen.k) for task in tasks], unavailable
