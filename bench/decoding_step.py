@@ -20,7 +20,7 @@ def _count(path: ForwardPath, budget: Budget) -> tuple[int, int, int]:
     """Operations that Python issues, waits, and launches of a graph, in the eighth step of 32 few-shot sequences."""
     path.reset(budget)
     rows = [TokenRow(at, (2,) * 512 + (at + 3,) * 16, (), 256) for at in range(32)]
-    for _ in path.prefill(batch := path.take(path.order(rows))):
+    for _ in path.prefill(batch := path.take(path.order(rows, budget))):
         pass
     for _ in range(7):
         path.step([2] * len(batch))

@@ -38,7 +38,13 @@ _REQUEST = st.one_of(
     st.builds(Generate, st.tuples(_TEXT), st.just(("e",)), st.integers(1, 5), beams=st.sampled_from([1, 2])),
 )
 _BUDGET = st.builds(
-    Budget, st.integers(1, 80), st.integers(2, 30), st.integers(1, 12), st.integers(1, 9), st.integers(0, 200)
+    Budget,
+    st.integers(1, 80),
+    st.integers(2, 30),
+    st.integers(1, 12),
+    st.integers(1, 9),
+    st.integers(0, 200),
+    st.integers(1, 9),
 )
 
 

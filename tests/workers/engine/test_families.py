@@ -13,7 +13,7 @@ from tests import tiny
 from tests.workers.engine import families, plain
 
 TIGHT = Budget(cached=48, step=7, logits=3, tile=4)
-SEATED = Budget(cached=256, step=64, logits=16, tile=16, seated=512)
+PAGED = Budget(cached=256, step=64, logits=16, tile=16, paged=96, block=4)
 
 
 def _reference(family):
@@ -27,10 +27,11 @@ def test_a_family_shares_prefixes_and_both_paths_are_right(family):
     expected = plain.answers(_reference(family), tiny.tokenizer())
     packed, padded = families.engine(family), families.engine(family, share_prefixes=False)
     assert (packed.path.name, padded.path.name) == ("packed", "padded")
+    assert str(packed.path).endswith("decoding in blocks")
     assert plain.ask(packed) == expected
     assert plain.ask(padded) == expected
     assert packed.path.computed < packed.asked / 2 < padded.path.computed
-    for packed.budget in (TIGHT, SEATED):
+    for packed.budget in (TIGHT, PAGED):
         assert plain.ask(packed) == expected
 
 
@@ -42,10 +43,10 @@ def test_a_family_that_a_trie_would_break_branches_from_a_copy_of_its_cache(fami
     requests += [Score((shots + question,), answer) for question in questions for answer in (" the", " to", " 1 2")]
     expected = plain.answers(_reference(family), tiny.tokenizer(), [*requests, *plain.REQUESTS])
     engine = families.engine(family)
-    assert engine.path.name == "branched"
+    assert str(engine.path) == "branched path" + ", decoding in blocks" * (family != "bloom")
     assert plain.ask(engine, requests) == expected[: len(requests)]
     assert engine.path.computed < engine.asked / 3
-    for engine.budget in (TIGHT, SEATED):
+    for engine.budget in (TIGHT, PAGED):
         assert plain.ask(engine, [*requests, *plain.REQUESTS]) == expected
     assert plain.ask(families.engine(family, share_prefixes=False)) == expected[len(requests) :]
 

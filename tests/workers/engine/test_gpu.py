@@ -7,15 +7,18 @@ import os
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
+import transformers
 
 from evalq.tasks.requests import Generate, Score, ScoreText
 from evalq.workers.engine.paths.base import Budget
 from evalq.workers.engine.paths.graphs import Graphs
-from evalq.workers.engine.paths.seated import Seated
+from evalq.workers.engine.paths.paged import Paged
 from tests import tiny
 from tests.workers.engine import families, plain, recent
 
@@ -24,8 +27,8 @@ pytestmark = pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available
 cuda_only = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA GPU")
 
 MIB = 1 << 20
-LARGE = Budget(cached=32768, step=16384, logits=2048, tile=1024)
-SMALL = Budget(cached=512, step=256, logits=16, tile=32, seated=256)
+LARGE = Budget(cached=32768, step=16384, logits=2048, tile=1024, paged=32768)
+SMALL = Budget(cached=512, step=256, logits=16, tile=32, paged=256, block=4)
 UNEQUAL = [*(Generate((f"1 2 3 4 5 6 7 8 9 {at}",), (), 3 if at % 4 else 20) for at in range(16)), *plain.REQUESTS]
 
 
@@ -72,16 +75,16 @@ def test_a_hybrid_model_branches(tmp_path, family):
     requests = [Score((f"She was unable to find {n}",), " yes") for n in range(8)]
     requests += [Generate((f"She was unable to find {n * 7}",), (), 6) for n in range(8)]
     engine = _engine(families.saved(tmp_path, families.model(family)), "float32", SMALL)
-    assert engine.path.name == "branched"
+    assert str(engine.path) == "branched path, decoding in blocks"
     assert plain.ask(engine, requests) == plain.answers(families.model(family), tiny.tokenizer(), requests)
     assert engine.path.computed < engine.asked
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2", "gemma3_text", "gpt_oss", "llama4_text"])
-def test_fused_attention_and_seats_are_right_even_where_they_are_not_chosen(tmp_path, family):
+def test_fused_attention_and_blocks_are_right_even_where_they_are_not_chosen(tmp_path, family):
     engine = _engine(families.saved(tmp_path, families.model(family)), "float32", SMALL)
     expected = plain.close_to(plain.ask(families.engine(family, share_prefixes=False), UNEQUAL))
-    engine.path = Seated(engine.path._model, SMALL, families.WINDOW, fused=True)
+    engine.path = Paged(engine.path._model, SMALL, families.WINDOW, fused=True)
     assert plain.ask(engine, UNEQUAL) == expected
 
 
@@ -91,7 +94,7 @@ def test_cuda_graphs_are_captured_and_right(tmp_path, family):
     engine = _engine(families.saved(tmp_path, families.model(family)), "float32", SMALL)
     expected = plain.close_to(plain.ask(families.engine(family, share_prefixes=False), UNEQUAL))
     graphs = Graphs(torch.device("cuda"))
-    engine.path = Seated(engine.path._model, SMALL, families.WINDOW, graphs=graphs)
+    engine.path = Paged(engine.path._model, SMALL, families.WINDOW, graphs=graphs)
     assert plain.ask(engine, UNEQUAL) == expected
     assert plain.ask(engine, UNEQUAL[::-1]) == expected[::-1]
     assert graphs._captured
@@ -102,10 +105,43 @@ def test_a_dense_model_in_bfloat16_decodes_as_graphs(llama):
     assert str(_engine(llama).path).endswith("as CUDA graphs")
 
 
+@pytest.mark.skipif(
+    DEVICE != "cuda" or not torch.cuda.is_available() or torch.cuda.get_device_capability() < (9, 0),
+    reason="needs a Hopper GPU or a later one",
+)
+def test_a_mixture_of_experts_in_bfloat16_decodes_as_graphs(tmp_path):
+    folder = families.saved(tmp_path, families.model("qwen3_moe", hidden_size=128, moe_intermediate_size=64))
+    assert str(_engine(folder).path).endswith("as CUDA graphs")
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt_oss", "qwen3_5_text"])
+def test_outputs_survive_preemption(tmp_path, family):
+    options = {"temperature": 1.0, "top_k": 20, "presence_penalty": 0.5}
+    samples = [Generate(("1 2 3 4 5",), (), 40, seed=seed, **options) for seed in range(8)]
+    engine = _engine(families.saved(tmp_path, families.model(family)), "float32", replace(SMALL, paged=128))
+    assert plain.ask(engine, samples) == plain.ask(families.engine(family, share_prefixes=False), samples)
+
+
+def test_two_threads_stream_together(tmp_path):
+    engine = _engine(families.saved(tmp_path, families.model()), "float32", SMALL)
+    expected = plain.close_to(plain.ask(families.engine(), UNEQUAL))
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda _: plain.ask(engine, UNEQUAL), range(4))) == [expected] * 4
+
+
+def test_two_loads_give_the_same_bits_in_bfloat16(llama):
+    def answers():
+        return plain.ask(_engine(llama, budget=LARGE), UNEQUAL)
+
+    assert answers() == answers()
+
+
 @pytest.mark.parametrize("name", recent.CONFIGS)
 def test_a_recent_checkpoint_is_right_in_float32_and_close_in_bfloat16(tmp_path, name):
     model, requests = recent.model(name), plain.REQUESTS[:7]
-    folder, expected = families.saved(tmp_path, model), [plain.answer(model, tiny.tokenizer(), r) for r in requests]
+    folder = families.saved(tmp_path, model)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)  # for some configs it splits digits its own way
+    expected = [plain.answer(model, tokenizer, request) for request in requests]
     for dtype, tolerance in (("float32", 1e-3), ("bfloat16", 0.1)):
         engine = _engine(folder, dtype)
         assert engine.path.name == ("branched" if name in recent.BRANCHED else "packed")
@@ -169,6 +205,17 @@ def test_memory_does_not_grow_with_the_square_of_a_long_row(llama):
     before = torch.cuda.memory_allocated()
     engine.answer([ScoreText(" 1" * 16000)], window=32768)
     assert torch.cuda.max_memory_allocated() - before < 1024 * MIB  # one dense mask would take 1,953
+
+
+@cuda_only
+def test_a_prompt_of_128k_tokens_takes_little_more_than_its_keys(tmp_path):
+    model = families.model(hidden_size=256, head_dim=64, max_position_embeddings=1 << 18, initializer_range=0.03)
+    engine = _engine(families.saved(tmp_path, model), budget=replace(LARGE, step=8192, block=128))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    (found,) = engine.answer([Generate(("1" * (1 << 17),), (), 4)], window=1 << 18)
+    assert not found.truncated
+    assert torch.cuda.max_memory_allocated() - before < 2048 * MIB  # the masks of a whole pass would take 4,096
 
 
 @cuda_only

@@ -39,7 +39,7 @@ def test_a_token_sees_its_ancestors_and_itself_and_nothing_else(sequences, size)
 @given(SEQUENCES, st.integers(0, 30))
 def test_the_rows_taken_fit_the_room(sequences, room):
     rows, _, _ = _laid_out(sequences)
-    count = trie.rows_that_fit((), rows, room, seats=1, output=lambda row: 0)
+    count = trie.rows_that_fit((), rows, room, sequences=1, output=lambda row: 0)
     assert trie.size([row.tokens for row in rows[:count]]) <= room
     assert (count == len(rows)) == (trie.size(sequences) <= room)
 

@@ -5,7 +5,8 @@ who sees which, so transformers builds neither a cache nor a mask.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -67,24 +68,32 @@ class ForwardPass(ABC):
         self.positions = positions
         self._windows, self._length, self._calls = windows, length, 0
 
-    def run(self, model: Any, tokens: torch.Tensor, wanted: NDArray[np.int64] | None = None) -> torch.Tensor:
-        """The logits at `wanted`, or at every token."""
-        self.wanted = None if wanted is None else on_device(wanted, tokens.device)
+    @contextmanager
+    def attending(self) -> Iterator[None]:
+        """Takes the calls of attention of the model that runs within it."""
         reset = current.set(self)
         try:
             # Not cuDNN's kernel: it makes a new plan for each shape, and hardly two tiles have the same.
             with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
-                # `wanted` stays an array: accelerate would move a tensor to the first GPU, and the head is on the last.
-                logits: torch.Tensor = model(
-                    input_ids=tokens[None],
-                    position_ids=self.positions[None],
-                    use_cache=False,
-                    logits_to_keep=0 if wanted is None else wanted,
-                ).logits[0]
+                yield
         finally:
             current.reset(reset)
-        if self._calls != len(self._windows) or len(logits) != len(tokens if wanted is None else wanted):
+        if self._calls != len(self._windows):
             raise UnsupportedError("it does not use transformers' attention interface in every layer")
+
+    def run(self, model: Any, tokens: torch.Tensor, wanted: NDArray[np.int64] | None = None) -> torch.Tensor:
+        """The logits at `wanted`, or at every token."""
+        self.wanted = None if wanted is None else on_device(wanted, tokens.device)
+        with self.attending():
+            # `wanted` stays an array: accelerate would move a tensor to the first GPU, and the head is on the last.
+            logits: torch.Tensor = model(
+                input_ids=tokens[None],
+                position_ids=self.positions[None],
+                use_cache=False,
+                logits_to_keep=0 if wanted is None else wanted,
+            ).logits[0]
+        if len(logits) != len(tokens if wanted is None else wanted):
+            raise UnsupportedError("it cannot leave out logits")
         return logits
 
     def attend(
@@ -129,6 +138,9 @@ def _attention(
     forward = current.get()
     if vars(module).get("attn_temperature_tuning") and not module.use_rope:
         query = _rescaled(module, query, forward.positions)
+    if len(query) > 1:  # a hybrid's step, with one token to a row
+        query, key, value = (part[:, :, 0].transpose(0, 1) for part in (query, key, value))
+        return forward.attend(query, key, value, options)[:, None], None
     return forward.attend(query[0], key[0], value[0], options)[None], None
 
 

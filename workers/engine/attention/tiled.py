@@ -18,9 +18,7 @@ _View = tuple[slice | torch.Tensor, torch.Tensor]
 def _view(tiles: Sequence[Tile], window: AttentionWindow, groups: int, like: torch.Tensor) -> _View:
     """For tiles of one shape, which are the batch of one call."""
     stack = trie.stack([tile.since(window.earliest(tile.positions.min())) for tile in tiles])
-    keys = stack.keys.ravel()
-    unbroken = len(tiles) == 1 and keys[-1] - keys[0] + 1 == len(keys)
-    slots = slice(int(keys[0]), int(keys[-1]) + 1) if unbroken else on_device(keys, like.device)
+    slots = trie.as_range(stack.keys) or on_device(stack.keys.ravel(), like.device)
     sees, branch, ours, theirs = (
         on_device(array, like.device)
         for array in (stack.sees, stack.branch, stack.positions[..., None], stack.key_positions[:, None])

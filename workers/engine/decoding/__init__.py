@@ -1,1 +1,1 @@
-"""From logits to scores and outputs: sampling, beam search and the inference loop."""
+"""From logits to scores and outputs: sampling, beam search, streams and the inference loop."""

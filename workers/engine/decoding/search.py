@@ -48,12 +48,7 @@ class Search:
         decode: Callable[[Sequence[int]], str],
         steering: Steering,
         call_parser: CallParser | None = None,
-        unread: Sequence[int] = (),
     ) -> None:
-        """`unread` is the end of the prompt, if the prefill left it out."""
-        self.inputs: list[int] = []
-        """Each beam's token for the next step."""
-        self._unread = unread
         self.request, self.row = request, row
         self.beams = [Beam()]
         self._decode, self._steering, self._call_parser = decode, steering, call_parser
@@ -75,9 +70,6 @@ class Search:
 
     def advance(self, candidates: Sequence[Candidates]) -> list[int]:
         """Extend the beams, given each one's candidates. Gives each new beam's parent; none when the search is over."""
-        if self._unread:
-            self.inputs, self._unread = [self._unread[0]], self._unread[1:]
-            return [0]
         fan = fan_out(self.row.beams)
         ranked = [
             (beam.logprob + logprob, parent, token)
@@ -105,7 +97,6 @@ class Search:
                 self._best = self._best or (0.0, self._read(leader.tokens, "length"))
                 alive = []
         self.beams = [beam for _, beam in alive]
-        self.inputs = [beam.tokens[-1] for beam in self.beams]
         return [parent for parent, _ in alive]
 
     @property

@@ -33,7 +33,8 @@ class Steering:
     @classmethod
     def of(cls, model: Any, tokenizer: Any) -> Self:
         config, vocabulary = model.generation_config, range(model.config.get_text_config().vocab_size)
-        ends = {tokenizer.eos_token_id, chat.end_of_turn(tokenizer), *_listed(config, "eos_token_id")} - {None}
+        named = tokenizer.eos_token_id, chat.end_of_turn(tokenizer), *_listed(config, "eos_token_id")
+        ends = {token for token in named if token is not None}
         bad = [word[0] for word in _listed(config, "bad_words_ids") if len(word) == 1 and word[0] not in ends]
         always, first = [*_listed(config, "suppress_tokens"), *bad], _listed(config, "begin_suppress_tokens")
         return cls(frozenset(ends), *(tuple(filter(vocabulary.__contains__, tokens)) for tokens in (always, first)))

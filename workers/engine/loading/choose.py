@@ -15,9 +15,10 @@ from evalq.workers.engine.loading.self_check import SelfCheck
 from evalq.workers.engine.paths.base import Budget, ForwardPath
 from evalq.workers.engine.paths.branched import Branched
 from evalq.workers.engine.paths.graphs import Graphs
+from evalq.workers.engine.paths.hybrid import Hybrid
 from evalq.workers.engine.paths.packed import Packed
 from evalq.workers.engine.paths.padded import Padded
-from evalq.workers.engine.paths.seated import Seated
+from evalq.workers.engine.paths.paged import Paged
 from evalq.workers.engine.paths.seq2seq import EncoderDecoder
 
 _log = logging.getLogger(__name__)
@@ -28,6 +29,7 @@ def choose_path(model: Any, budget: Budget, *, share_prefixes: bool) -> ForwardP
         return EncoderDecoder(model, budget)
     if getattr(model.config.get_text_config(), "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # transformers' default attention leaves the cap out
+    kernels.group_experts(model)
     path = _Choice(model, budget).best(share_prefixes)
     path.reset(budget)
     _log.info("The model takes the %s.", path)
@@ -50,16 +52,15 @@ class _Choice:
         if share_prefixes and (packed := self._packed()):
             kernels.speed_up(model)
             kernels.skip_unwanted(model)
-            if model.device.type == "cpu":
-                return self._passes(Seated) or self._confirmed(packed)
             one_card = model.device.type == "cuda" and len({weight.device for weight in model.parameters()}) == 1
-            return self._on_gpu(self._confirmed(packed), Graphs(model.device) if one_card else None)
+            graphs = Graphs(model.device) if one_card else None
+            return self._paged(graphs, on_gpu=model.device.type != "cpu") or self._confirmed(packed)
         # Llama 4 scales queries by their place in the row, which padding on the left would change.
         by_place = getattr(config, "attn_temperature_tuning", False) and config.floor_scale <= self._length
         pad = not by_place and self._passes(partial(Padded, pad=True)) is not None
         if share_prefixes and (branched := self._passes(partial(Branched, pad=pad))):
             kernels.speed_up(model)
-            return self._confirmed(branched)
+            return self._passes(partial(Hybrid, pad=pad), at_once=1) or self._confirmed(branched)
         return self._plain(pad=pad, warn=share_prefixes)
 
     def _plain(self, *, pad: bool, warn: bool) -> ForwardPath:
@@ -67,9 +68,11 @@ class _Choice:
             _log.warning("The model shares no prefixes: %s", self._reason)
         return Padded(self._model, self._budget, self._length, pad=pad)
 
-    def _passes(self, make: Callable[[Any, Budget, int], ForwardPath]) -> ForwardPath | None:
+    def _passes(
+        self, make: Callable[[Any, Budget, int], ForwardPath], at_once: int | None = None
+    ) -> ForwardPath | None:
         try:
-            if self._check.passes(path := make(self._model, self._budget, self._length)):
+            if self._check.passes(path := make(self._model, self._budget, self._length), at_once):
                 return path
             self._reason = "its logits differ"
         except Exception as error:  # an unknown architecture may fail in any way, and the plain path is still there
@@ -97,26 +100,10 @@ class _Choice:
             )
         return path
 
-    def _on_gpu(self, path: ForwardPath, graphs: Graphs | None) -> ForwardPath:
-        """Each way that should be quicker on a GPU is kept only if it is right and quicker on this one."""
-        fused = self._quicker(path, partial(Packed, fused=True), decoding=False)
-        path = fused or path
+    def _paged(self, graphs: Graphs | None, *, on_gpu: bool) -> ForwardPath | None:
+        """The first way that is right, in a fixed order. Nothing is timed, so every load rounds alike."""
         for replaying in dict.fromkeys([graphs, None]):
-            if seated := self._quicker(path, partial(Seated, fused=bool(fused), graphs=replaying), decoding=True):
-                return seated
-        return path
-
-    def _quicker(
-        self, than: ForwardPath, make: Callable[[Any, Budget, int], ForwardPath], *, decoding: bool
-    ) -> ForwardPath | None:
-        if not (path := self._passes(make)):
-            return None
-        times = []
-        try:
-            for one in (path, than):
-                times.append(self._check.seconds(one, self._budget, self._length, decoding=decoding))
-                one.reset(self._budget.halved() or self._budget)  # frees its cache
-        except RuntimeError as error:
-            _log.info("The %s is ruled out: %s", path, describe(error))
-            return None
-        return path if times[0] < times[1] else None
+            for fused in dict.fromkeys([on_gpu, False]):
+                if path := self._passes(partial(Paged, fused=fused, graphs=replaying)):
+                    return path
+        return None

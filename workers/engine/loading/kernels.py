@@ -100,6 +100,16 @@ def _known_mlps(model: Any) -> list[tuple[str, nn.Module]]:
     return [(name, layer) for name, layer in stock if type(layer).__name__ in _MLPS]
 
 
+def group_experts(model: Any) -> None:
+    """Has a mixture run its experts as one grouped product at every batch size, where transformers would switch.
+
+    On a recent GPU that does not wait for the host, so a step can be captured.
+    """
+    config = model.config.get_text_config()
+    if getattr(config, "_experts_implementation", None) == "auto":
+        config._experts_implementation = "grouped_mm"
+
+
 def speed_up(model: Any) -> None:
     if onednn.suits(model.get_input_embeddings().weight):
         _use_onednn(model)

@@ -45,5 +45,6 @@ class RequestEncoder:
         else:
             maker = SourceRowMaker(self.tokenizer, window, keep_start, self._opening)
         rows = [row for at, request in enumerate(requests) for row in maker.rows(at, request)]
-        self.asked += sum(len(row.source) + len(row.tokens) for row in rows)
+        tokens = sum(len(row.source) + len(row.tokens) for row in rows)
+        self.asked += tokens
         return rows

@@ -1,7 +1,6 @@
-"""Holds a path against the untouched model, and times it against another."""
+"""Holds a path against the untouched model."""
 
 import random
-import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,23 +13,24 @@ from evalq.workers.engine.tokenizing.rows import TokenRow
 from evalq.workers.engine.tokenizing.tokens import Tokens
 
 _STEPS = PLAIN_RUNS + 2  # so that a graph is captured, and replayed on other inputs
-_SMALL = Budget(cached=64, step=64, logits=32, tile=4, seated=64)
-"""With it, a few tokens are worth sharing and make several tiles."""
+_SMALL = Budget(cached=64, step=64, logits=32, tile=4, paged=256, block=4)
+"""With it, a few tokens are worth sharing and make several tiles and blocks."""
 
 
 def _run(
-    path: ForwardPath, rows: Sequence[TokenRow], texts: Sequence[Tokens]
+    path: ForwardPath, rows: Sequence[TokenRow], texts: Sequence[Tokens], at_once: int | None
 ) -> Iterator[tuple[int, int, torch.Tensor]]:
     """Gives (request, position, logits). A row that generates is fed its text, one token a step."""
-    pending = path.order(rows)
+    pending = path.order(rows, _SMALL)
     while pending:
-        batch = path.take(pending)
-        pending = pending[len(batch) :]
-        for chunk in path.prefill(batch):
-            yield from ((batch[at].request, batch[at].first_wanted + i, chunk.logits[k]) for at, i, k in chunk.uses)
-        live = [row for row in batch if row.new_tokens]
+        live: list[TokenRow] = []
+        while pending and (batch := path.take(pending[:at_once])):
+            pending, live = pending[len(batch) :], live + [row for row in batch if row.new_tokens]
+            for chunk in path.prefill(batch):
+                for at, offset, index in chunk.uses:
+                    yield batch[at].request, batch[at].first_wanted + offset, chunk.logits[index]
         for step in range(live[0].new_tokens if live else 0):
-            logits = path.step([texts[row.request][len(row.tokens) + step] for row in live])
+            logits = path.step([texts[row.request][len(row.tokens) + step] for row in live]).clone()
             yield from ((row.request, len(row.tokens) + step, logits[at]) for at, row in enumerate(live))
         path.keep([])
 
@@ -64,27 +64,12 @@ class SelfCheck:
         return bool(wanted.isfinite().all() and not close)
 
     @torch.inference_mode()
-    def passes(self, path: ForwardPath) -> bool:
+    def passes(self, path: ForwardPath, at_once: int | None = None) -> bool:
+        """With `at_once`, no prefill has more rows, so that sequences have to join others."""
         prompts = [text[: -_STEPS - at] for at, text in enumerate(self._texts)]
         rows = [TokenRow(at, prompt, (), self._steps) for at, prompt in enumerate(prompts)]
         rows += [TokenRow(at, prompt, prompt[4:]) for at, prompt in enumerate(prompts)]
         path.reset(_SMALL)
-        requests, positions, found = zip(*_run(path, rows, self._texts), strict=True)
+        requests, positions, found = zip(*_run(path, rows, self._texts, at_once), strict=True)
         wanted = [self._expected[request][at] for request, at in zip(requests, positions, strict=True)]
         return not self._differ(torch.stack(found), torch.stack(wanted))
-
-    @torch.inference_mode()
-    def seconds(self, path: ForwardPath, budget: Budget, length: int, *, decoding: bool) -> float:
-        """The time of a block of few-shot prompts, or of a few steps after them, once it is warm."""
-        shots, steps = self._tokens(min(length // 2, 512)), 4 * _STEPS if decoding else 0
-        own = 4 if decoding else min(length // 4, 96)
-        texts = [shots + self._tokens(own + steps) for _ in range(32)]
-        rows = [TokenRow(at, text[: len(shots) + own], () if steps else (0,), steps) for at, text in enumerate(texts)]
-        times = []
-        for _ in range(3):
-            path.reset(budget)
-            start = time.perf_counter()
-            *_, (_, _, logits) = _run(path, rows, texts)
-            logits[0].item()
-            times.append(time.perf_counter() - start)
-        return min(times)

@@ -77,35 +77,36 @@ class Branched(Padded):
 
     def reset(self, budget: Budget) -> None:
         super().reset(budget)
-        self._prefix_of: dict[int, Tokens] = {}
-        """By a row's identity."""
         self._prefix = ()
         self._saved: Any = None
         """The prefix of the rows that were taken last, and the cache after it."""
 
-    def order(self, rows: Sequence[TokenRow]) -> list[TokenRow]:
+    def order(self, rows: Sequence[TokenRow], budget: Budget) -> list[TokenRow]:
         contexts: dict[Tokens, Tokens] = {}  # of each distinct input, the part where no logits are wanted
         for row in sorted(rows, key=lambda row: -row.first_wanted):
             contexts[row.tokens] = row.tokens[: row.first_wanted]
         inputs = sorted(contexts, key=contexts.__getitem__)
-        lengths = dict(zip(inputs, prefixes([contexts[one] for one in inputs], self._budget.tile), strict=True))
+        lengths = dict(zip(inputs, prefixes([contexts[one] for one in inputs], budget.tile), strict=True))
         families: dict[Tokens, list[TokenRow]] = defaultdict(list)
         for row in rows:
             families[row.tokens[: lengths[row.tokens]]].append(row)
         enough = min(_FEWEST_WRITERS, sum(bool(row.new_tokens) for row in rows))
+        marked = []
         for prefix, family in families.items():
             few = sum(bool(row.new_tokens) for row in family) < enough
-            self._prefix_of |= {id(row): () if row.new_tokens and few else prefix for row in family}
-        by_length = super().order(sorted(rows, key=lambda row: row.tokens))
-        return sorted(by_length, key=lambda row: self._prefix_of[id(row)])
+            marked += [replace(row, shared=0 if row.new_tokens and few else len(prefix)) for row in family]
+        by_length = super().order(sorted(marked, key=lambda row: (row.tokens, row.request)), budget)
+        return sorted(by_length, key=lambda row: row.tokens[: row.shared])
 
     def take(self, rows: Sequence[TokenRow]) -> Sequence[TokenRow]:
         if len(self._mask):
             return []
-        (prefix, writes), alike = next(groupby(rows, lambda row: (self._prefix_of[id(row)], bool(row.new_tokens))))
+        (prefix, writes), alike = next(groupby(rows, lambda row: (row.tokens[: row.shared], bool(row.new_tokens))))
         if prefix != self._prefix:
             self._prefix, self._saved = prefix, None
         rows = list(alike)
+        # A row that resumes stands ahead of the sorted ones, and may be shorter.
+        rows = rows[: next((at for at, (a, b) in enumerate(pairwise(rows), 1) if len(a.tokens) < len(b.tokens)), None)]
         if writes and not prefix:
             return super().take(rows)
         rows = rows[: max(1, self._fitting(rows))]
@@ -118,17 +119,17 @@ class Branched(Padded):
         for at, row in enumerate(rows):
             if row.new_tokens or not at or (row.tokens, row.wanted) != (rows[at - 1].tokens, rows[at - 1].wanted):
                 inputs, wanted = inputs + row.beams, wanted + row.beams * row.wanted
-            cached = inputs * (longest + row.new_tokens) if start else 0
+            cached = inputs * (longest + self._room_for_output(row)) if start else 0
             if cached > budget.cached or inputs * (longest - start) > budget.step or wanted > budget.logits:
                 return at
-            if row.new_tokens and longest - len(row.tokens) > max(row.new_tokens, 16):  # each token costs a step
+            if row.new_tokens and longest - len(row.tokens) > max(self._room_for_output(row), 16):  # a step for each
                 return at
         return len(rows)
 
     def _start_from_prefix(self, count: int) -> None:
         prefix = self._prefix
         if prefix and self._saved is None:
-            self._cache, size = None, self._budget.step if self._stride > 1 else len(prefix)
+            self._cache, size = None, self._budget.step_after(len(prefix)) if self._stride > 1 else len(prefix)
             for start in range(0, len(prefix), size):
                 self._see(1, min(start + size, len(prefix)))
                 self._forward([prefix[start : start + size]], 1, use_cache=True)
@@ -139,7 +140,7 @@ class Branched(Padded):
 
     def prefill(self, rows: Sequence[TokenRow]) -> Iterator[LogitsChunk]:
         writes, start = bool(rows[0].new_tokens), len(self._prefix)
-        if writes and not start:
+        if writes and not start and len(rows[0].tokens) <= self._budget.step:  # a longer row is alone in its batch
             yield from super().prefill(rows)
             return
         # The options of a lettered choice have one input.
@@ -157,16 +158,17 @@ class Branched(Padded):
         self._start_from_prefix(len(batch))
         logits = torch.cat(list(self._logits(batch, list(places), use_cache=writes or bool(start))))
         if not writes:
-            self.keep([])
+            self._end_batch()
         yield LogitsChunk(logits, [(*use, places[place]) for use, place in wanted.items()])
 
     def _logits(self, batch: list[Tokens], places: list[tuple[int, int]], *, use_cache: bool) -> Iterator[torch.Tensor]:
         """Run the batch after the prefix. The head sees only `places`, which are sorted pairs of column and line."""
         start, width = len(self._prefix), len(batch[0])
-        stride = min(self._stride, width) if start else width
+        stride = min(width, self._budget.step_after(start + width)) if self._stride > 1 else 1 if start else width
+        use_cache = use_cache or stride < width
         for first in range(0, width, stride):
             here = np.array([(line, column - first) for column, line in places if 0 <= column - first < stride], int)
-            self._see(len(batch), start + first + stride)
+            self._see(len(batch), start + min(first + stride, width))
             with self._model.get_output_embeddings().register_forward_pre_hook(partial(_select, here.reshape(-1, 2))):
                 logits = self._forward([line[first : first + stride] for line in batch], 0, use_cache=use_cache)
             yield logits.view(len(here), logits.shape[-1])

@@ -15,6 +15,12 @@ _MOST = 32  # graphs; each keeps its logits
 Step = Callable[..., torch.Tensor]
 
 
+def rounded_up(size: int, least: int, steps: int = 1) -> int:
+    """The next of a few sizes: `steps` of them from each power of two to the next."""
+    unit = max(1, (1 << (size - 1).bit_length()) // (2 * steps))
+    return max(least, -(-size // unit) * unit)
+
+
 class Graphs:
     """Steps with one key and equal shapes must issue the same operations on the same memory, and be repeatable."""
 
@@ -44,7 +50,7 @@ class Graphs:
         return replay()
 
     def _capture(self, step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
-        # A step that waits for the device, as most mixtures of experts do, must fail before a capture has begun.
+        # A step that waits for the device, as experts do on an older card, must fail before a capture has begun.
         torch.cuda.set_sync_debug_mode("error")
         try:
             step()

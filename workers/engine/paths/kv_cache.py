@@ -15,7 +15,8 @@ class KVCache:
     def __init__(self, capacity: int) -> None:
         self.used = 0
         self.layers: list[list[torch.Tensor]] = []
-        self._capacity = capacity
+        self.capacity = capacity
+        """The slots that a layer gets when it next needs more."""
 
     def write(self, layer: int, states: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Put new keys and values after the used slots, and give the layer's whole store."""
@@ -25,7 +26,7 @@ class KVCache:
         stores = self.layers[layer]
         for at, new in enumerate(states):
             if end > len(stores[at]):
-                larger = memory.reserve(new, max(self._capacity, end + end // 4), *new.shape[1:])
+                larger = memory.reserve(new, self.capacity if end <= self.capacity else end + end // 4, *new.shape[1:])
                 larger[: self.used] = stores[at][: self.used]
                 stores[at] = larger
             stores[at][self.used : end] = new

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -36,14 +37,22 @@ class Packed:
         return f"packed path{', with fused attention' * self._fused}"
 
     def reset(self, budget: Budget) -> None:
-        if budget != self._budget:  # otherwise the cache's memory is used again
+        if budget != self._budget or self._cache.capacity > budget.cached:  # otherwise the cache's memory is used again
             self._budget, self._cache = budget, KVCache(budget.cached)
         self._cache.used = 0
         self._live: list[Slots] = []
         self._last: tuple[Tokens, Slots] = ((), _NOWHERE)
         """The last row that ran, with which the next ones share the most."""
 
-    def order(self, rows: Sequence[TokenRow]) -> list[TokenRow]:
+    @property
+    def has_room(self) -> bool:
+        return len(self._live) <= self._budget.logits // 4
+
+    @property
+    def overflows(self) -> bool:
+        return False
+
+    def order(self, rows: Sequence[TokenRow], budget: Budget) -> list[TokenRow]:
         return sorted(rows, key=lambda row: row.tokens)
 
     def _in_use(self, also: Slots) -> Slots:
@@ -57,7 +66,7 @@ class Packed:
         self._live = [np.searchsorted(kept, slots) for slots in self._live]
         self._last = self._last[0], np.searchsorted(kept, self._last[1])
 
-    def _free_seats(self) -> int:
+    def _free_sequences(self) -> int:
         """How many more sequences to start now."""
         return 0 if len(self._live) > self._budget.logits // 4 else self._budget.logits - len(self._live)
 
@@ -65,17 +74,21 @@ class Packed:
         """Most outputs end well before their limit. If none does, the cache grows past its budget a few times over."""
         return row.beams * min(row.new_tokens, 16 + row.new_tokens // 4)
 
+    def _runs_past_budget(self, row: TokenRow, room: int) -> bool:
+        """Whether a row that does not fit in `room` starts all the same."""
+        return not self._live
+
     def take(self, rows: Sequence[TokenRow]) -> Sequence[TokenRow]:
-        if not (seats := self._free_seats()):
+        if not (sequences := self._free_sequences()):
             return []
         shared = trie.reusable(self._last[0], rows[:1])
         room = self._budget.cached - len(self._in_use(self._last[1][:shared]))
         if self._live and room < self._budget.cached // 4:
             return []
-        if not any(row.new_tokens for row in rows):  # nothing stays, so a fuller cache would only take memory
-            room = min(room, self._budget.step)
-        count = trie.rows_that_fit(self._last[0][:shared], rows, room, seats, self._room_for_output)
-        return rows[: count or int(not self._live)]
+        # If no output grows here, a fuller cache would only take memory.
+        wanted = room if any(map(self._room_for_output, rows)) else min(room, self._budget.step)
+        count = trie.rows_that_fit(self._last[0][:shared], rows, wanted, sequences, self._room_for_output)
+        return rows[: count or int(self._runs_past_budget(rows[0], room))]
 
     def prefill(self, rows: Sequence[TokenRow]) -> Iterator[LogitsChunk]:
         shared = trie.reusable(self._last[0], rows)
@@ -89,7 +102,9 @@ class Packed:
                 uses[slot].append((at, offset))
         wanted = np.array(sorted(uses))
 
-        sizes = _pass_sizes(sum(len(branch.tokens) for branch in branches), wanted - first, self._budget)
+        total, step = sum(len(branch.tokens) for branch in branches), self._budget.step_after(max(map(len, places)))
+        self._cache.capacity = max(self._cache.capacity, first + total)  # a long row's memory is taken once
+        sizes = _pass_sizes(total, wanted - first, replace(self._budget, step=step))
         for group, size in zip(trie.regroup(branches, sizes), sizes, strict=True):
             start = self._cache.used
             in_pass = wanted[(wanted >= start) & (wanted < start + size)]

@@ -47,7 +47,18 @@ class Padded:
         self._cache: Any = None
         self._mask = torch.empty(0, 0, dtype=torch.long)
 
-    def order(self, rows: Sequence[TokenRow]) -> list[TokenRow]:
+    @property
+    def has_room(self) -> bool:
+        return False
+
+    @property
+    def overflows(self) -> bool:
+        return False
+
+    def _room_for_output(self, row: TokenRow) -> int:
+        return row.new_tokens
+
+    def order(self, rows: Sequence[TokenRow], budget: Budget) -> list[TokenRow]:
         return sorted(rows, key=lambda row: (bool(row.new_tokens), -len(row.tokens)))
 
     def take(self, rows: Sequence[TokenRow]) -> Sequence[TokenRow]:
@@ -56,7 +67,10 @@ class Padded:
         first, wanted, longest = rows[0], 0, 0
         budget = self._budget
         for count, row in enumerate(rows, 1):
-            wanted, longest = max(wanted, row.wanted * row.beams), max(longest, len(first.tokens) + row.new_tokens)
+            wanted, longest = (
+                max(wanted, row.wanted * row.beams),
+                max(longest, len(first.tokens) + self._room_for_output(row)),
+            )
             # Padding must not carry a short row with a long output past the context length.
             alike = len(row.tokens) == len(first.tokens) or (self._pad and longest <= self._length)
             cached = count * row.beams * longest if row.new_tokens else 0
@@ -75,7 +89,7 @@ class Padded:
         self._has_padding = len(rows[-1].tokens) < length
         logits = self._forward(tokens, wanted, use_cache=bool(rows[0].new_tokens))
         if not rows[0].new_tokens:
-            self.keep([])
+            self._end_batch()
         uses = [(at, i, (at + 1) * wanted - row.wanted + i) for at, row in enumerate(rows) for i in range(row.wanted)]
         yield LogitsChunk(logits.flatten(0, 1), uses)
 

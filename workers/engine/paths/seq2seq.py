@@ -14,6 +14,7 @@ from evalq.workers.engine.tokenizing.tokens import Tokens
 
 class EncoderDecoder:
     name = "padded"
+    has_room = overflows = False
 
     def __init__(self, model: Any, budget: Budget) -> None:
         self.computed = 0
@@ -25,7 +26,7 @@ class EncoderDecoder:
         self._cache: Any = None
         self._encoded = self._mask = torch.empty(0)
 
-    def order(self, rows: Sequence[TokenRow]) -> list[TokenRow]:
+    def order(self, rows: Sequence[TokenRow], budget: Budget) -> list[TokenRow]:
         return sorted(rows, key=lambda row: (bool(row.new_tokens), -len(row.source), row.source))
 
     def take(self, rows: Sequence[TokenRow]) -> Sequence[TokenRow]:
@@ -37,6 +38,7 @@ class EncoderDecoder:
             wanted, written = max(wanted, len(row.tokens) * row.beams), max(written, len(row.tokens) + row.new_tokens)
             fits = count * row.beams * (len(first.source) + written) <= limit and count * wanted <= self._budget.logits
             fits &= count * len(first.source) <= self._budget.step
+            fits &= not row.new_tokens or len(row.tokens) == len(first.tokens)  # they differ where some resume
             if count > 1 and not (fits and bool(row.new_tokens) == bool(first.new_tokens)):
                 return rows[: count - 1]
         return rows

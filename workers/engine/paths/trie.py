@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,9 +48,9 @@ def reusable(cached: Tokens, rows: Sequence[TokenRow]) -> int:
 
 
 def rows_that_fit(
-    cached: Tokens, rows: Sequence[TokenRow], room: int, seats: int, output: Callable[[TokenRow], int]
+    cached: Tokens, rows: Sequence[TokenRow], room: int, sequences: int, output: Callable[[TokenRow], int]
 ) -> int:
-    """How many of the sorted rows fit in `room` places of the cache and `seats` generating sequences.
+    """How many of the sorted rows fit in `room` places of the cache and `sequences` that generate.
 
     `output` gives the places to set aside for a row's output.
     """
@@ -59,8 +60,8 @@ def rows_that_fit(
         if shared <= row.first_wanted:  # a good place to stop: nothing would have to be run again
             count = at
         room -= len(row.tokens) - shared + output(row)
-        seats -= row.beams if row.new_tokens else 0
-        if room < 0 or seats < 0:
+        sequences -= row.beams if row.new_tokens else 0
+        if room < 0 or sequences < 0:
             return count or at
         previous = row.tokens
     return len(rows)
@@ -175,3 +176,34 @@ def tile_of(branches: Sequence[Branch]) -> Tile:
     owners = np.repeat(np.arange(len(branches)), [len(branch.tokens) for branch in branches])
     positions = np.concatenate([branch.positions for branch in branches])
     return Tile(np.flatnonzero(seen) + low, key_positions, sees, owners, positions)
+
+
+def shared_tiles(
+    live: Sequence[Slots], rows: int, most: int, rounded: Callable[[int], int]
+) -> tuple[Slots, Slots, NDArray[Any]]:
+    """The slots that each tile of consecutive sequences reads, their positions, and which of `rows` sees which.
+
+    Small tiles read fewer keys of other sequences, but each copies the common ones. They copy `most` keys at most.
+    """
+    used = max(int(slots[-1]) + 1 for slots in live if len(slots))
+    sees, positions = np.zeros((rows, used), dtype=bool), np.zeros(used, dtype=np.int64)
+    for at, slots in enumerate(live):
+        sees[at, slots], positions[slots] = True, np.arange(len(slots))
+    choices = []
+    for size in sorted({min(size, rows) for size in (8, 32, 128, rows)}):
+        read = np.stack([sees[first : first + size].any(axis=0) for first in range(0, rows, size)])
+        keys = len(read) * rounded(int(read.sum(axis=1).max()))
+        if keys <= most or len(read) == 1:
+            choices.append((keys * (size + 2 * _COPY), size, read, keys // len(read)))
+    _, size, read, width = min(choices, key=lambda choice: choice[:2])
+    tile_slots, tile_sees = np.zeros((len(read), width), dtype=np.int64), np.zeros((len(read), size, width), dtype=bool)
+    for at, slots in enumerate(map(np.flatnonzero, read)):
+        members = sees[at * size : (at + 1) * size]
+        tile_slots[at, : len(slots)], tile_sees[at, : len(members), : len(slots)] = slots, members[:, slots]
+    return tile_slots, positions[tile_slots], tile_sees
+
+
+def as_range(tiles: Slots) -> slice | None:
+    """The sorted slots of a single tile as a range, if they have no gap."""
+    first, last = int(tiles[0, 0]), int(tiles[0, -1])
+    return slice(first, last + 1) if len(tiles) == 1 and last - first + 1 == tiles.size else None

@@ -19,6 +19,8 @@ class TokenRow:
     truncated: bool = False
     source: Tokens = ()
     """What an encoder-decoder's encoder reads. `tokens` then go to its decoder."""
+    shared: int = 0
+    """How many of its first tokens a path keeps once for several rows. The path's `order` sets it."""
 
     @property
     def wanted(self) -> int:
