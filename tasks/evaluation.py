@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
+from types import MappingProxyType
 from typing import Any, Protocol, cast
 
 from pydantic import TypeAdapter
 
+from evalq.tasks.judging.grading import Judgments, Question
 from evalq.tasks.prompting.chat import ChatFormat
 from evalq.tasks.prompting.decoding import Decoding
 from evalq.tasks.records import Exchange, Outcome
@@ -26,6 +28,7 @@ from evalq.tasks.text.prompts import header_of, joined
 
 Json = dict[str, Any]
 OnInstance = Callable[[str], None]
+_NO_JUDGMENTS: Judgments = MappingProxyType({})
 
 
 class Evaluator(Protocol):
@@ -66,15 +69,27 @@ class _Texts:
         rules, text = self._STORED.validate_python((definition, shard))
         return _in_format(definition, model, partial(text_ask.ask, rules, text, positions, model))
 
-    def score(self, definition: Json, shard: Json, exchanges: Sequence[Exchange], on_instance: OnInstance) -> Outcome:
+    def score(
+        self,
+        definition: Json,
+        shard: Json,
+        exchanges: Sequence[Exchange],
+        on_instance: OnInstance,
+        judgments: Judgments = _NO_JUDGMENTS,
+    ) -> Outcome:
         rules, text = self._STORED.validate_python((definition, shard))
-        return text_scorer.score(rules, text, exchanges, _decoding(definition), on_instance)
+        return text_scorer.score(rules, text, exchanges, _decoding(definition), on_instance, judgments)
+
+    def judge_questions(self, definition: Json, shard: Json, exchanges: Sequence[Exchange]) -> Iterator[Question]:
+        return text_scorer.judge_questions(*self._STORED.validate_python((definition, shard)), exchanges)
 
     def first_prompt(self, definition: Json, shard: Json) -> tuple[str, str]:
         rules, text = self._STORED.validate_python((definition, shard))
         example, shown = text.items[0].example, [text.demonstrations[shot] for shot in text.items[0].shots]
         prompt = joined(rules, header_of(rules, example), shown, example.context)
-        return prompt, example.targets[example.gold] if example.targets else ""
+        prompt = f"system: {example.system}\n\n{prompt}" if example.system else prompt
+        prompt = "".join(f"tool: {tool}\n\n" for tool in example.tools) + prompt
+        return prompt, example.targets[example.gold] if example.targets else example.calls or ""
 
 
 class _Tables:
@@ -123,13 +138,25 @@ def ask(definition: Json, shard: Json, positions: Sequence[int], model: Model) -
     return _evaluator(definition).ask(definition, shard, positions, model)
 
 
+def judge_questions(definition: Json, shard: Json, exchanges: Sequence[Exchange]) -> dict[str, Question]:
+    """By key, what the judge of a shard must be asked before its responses can be scored."""
+    asked = _Texts().judge_questions(definition, shard, exchanges) if "judge" in definition else ()
+    return {question.key: question for question in asked}
+
+
 def score(
-    definition: Json, shard: Json, exchanges: Sequence[Exchange], on_instance: OnInstance = lambda name: None
+    definition: Json,
+    shard: Json,
+    exchanges: Sequence[Exchange],
+    on_instance: OnInstance = lambda name: None,
+    judgments: Judgments = _NO_JUDGMENTS,
 ) -> Outcome:
     """Score a shard's responses.
 
     `on_instance` is told a text instance's id before each of its outputs is scored, so that a failure can name it.
     """
+    if "judge" in definition:
+        return _Texts().score(definition, shard, exchanges, on_instance, judgments)
     return _evaluator(definition).score(definition, shard, exchanges, on_instance)
 
 

@@ -38,6 +38,8 @@ class Exchange:
     """Why it could not be asked. Its whole shard then has no score."""
     forced_thought: bool = False
     """The chat template opens a thought even when none is asked for."""
+    too_long: bool = False
+    """It was not asked, as its prompt is longer than the context even with no demonstration."""
 
     @property
     def truncated(self) -> bool:

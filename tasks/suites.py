@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, Literal, get_type_hints
 
 from pydantic import create_model
 
@@ -16,7 +16,7 @@ from evalq.tasks.headline import Headline, Member
 from evalq.tasks.protocols import protocol_named
 
 Settings = Mapping[str, Any]
-"""What is set for one task: `k`, and fields of `Conditions`."""
+"""What is set for one task: `k`, `form`, and fields of `Conditions`."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ _FIELDS: dict[str, Any] = {
     "k": (Ks | None, None),
     **{name: (kind | None, None) for name, kind in get_type_hints(Conditions).items() if name != "judge"},
     "limit": (Count | None, None),
+    "form": (Literal["trained"] | None, None),
 }
 _Settings: Any = create_model("Settings", __base__=Section, **_FIELDS)
 
@@ -103,7 +104,7 @@ def task_settings(given: object, where: str) -> Settings:
 def _settings_of(section: Section, where: str) -> Settings:
     settings = {name: getattr(section, name) for name in _Settings.model_fields if name in section.model_fields_set}
     try:
-        protocol_named(Conditions(**{name: settings[name] for name in settings.keys() - {"k"}}).protocol)
+        protocol_named(Conditions(**{name: settings[name] for name in settings.keys() - {"k", "form"}}).protocol)
     except InputError as error:
         raise InputError(f"{where}: {error}") from None
     return settings

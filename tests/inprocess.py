@@ -31,7 +31,7 @@ def work_off():
     with ledger() as opened:
 
         def load(lease):
-            return costless.load(leases.locations_of(opened, lease.spec.model)[0].origin, "")
+            return costless.load(leases.locations_of(opened, lease.model.fingerprint)[0].origin, "")
 
         synthetic.work_off(opened, load)
 

@@ -105,7 +105,7 @@ class Site:
         found = []
         for pid in sorted({row[-1] for row in held}):
             with suppress(psutil.Error):
-                if (process := psutil.Process(pid)).environ().get("STARTED_FOR") == str(self.user.folder):
+                if (process := psutil.Process(pid)).environ().get("PYTHON_STARTED_FOR") == str(self.user.folder):
                     found.append(Holder(process, [row for row in held if row[-1] == pid]))
         return found
 

@@ -10,7 +10,7 @@ from evalq.api.lookup import Lookup, Named
 from evalq.errors import InputError, suggest
 from evalq.options.evaluation import Selectors
 from evalq.options.flags import listed, listed_ks
-from evalq.results.display import listing
+from evalq.results.display import listing, number
 from evalq.results.records.choose import Grid, choose, of_last_version, passed_over
 from evalq.results.records.imports import aligned, on_shared_headlines
 from evalq.results.records.scores import Result, Run
@@ -106,7 +106,22 @@ def selected(
     pool = usable if narrowed else {label: list(of.values()) for label, of in every.items()}
     results = {label: [result for result in found if wanted.selects(result.run)] for label, found in pool.items()}
     notes = list(dict.fromkeys(model.note for model in models if model.note))
+    judges = dict.fromkeys(r.run.conditions.judge for of_model in results.values() for r in of_model)
+    notes += [_about_judge(lookup, judge) for judge in judges if judge]
     return aligned(results, partial(records.instances, lookup.ledger)), notes
+
+
+def _about_judge(lookup: Lookup, judge: str) -> str:
+    tested = records.judge_tests(lookup.ledger, judge.rpartition("(")[2].removesuffix(")"))
+    found = []
+    for (benchmark, _), by_model in choose({judge: tested}).items():
+        scores, n = by_model[judge].summary.scores, by_model[judge].summary.n
+        named = (
+            f"{name} {number(name, scores[name].value)}%" for name in by_model[judge].run.metrics if name in scores
+        )
+        found.append(f"on {benchmark} (n = {n:,}) {', '.join(named)}")
+    untested = "has not been tested; `evalq submit --model JUDGE --suite judges` does that"
+    return f"The judge {judge} {'scores ' + '; '.join(found) if found else untested}."
 
 
 def nothing_matches(models: Sequence[str]) -> InputError:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Self, get_args
+from typing import Self
 
 from evalq.api.lookup import baseline_results
 from evalq.errors import DivergedError, InputError
@@ -23,10 +23,11 @@ from evalq.results.verdicts.verdict import Cell, Test, Thresholds, judge
 from evalq.scheduler.ledger import progress, records, submissions
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.progress import Entry
-from evalq.scheduler.models.refs import Capability, Naming, ResolvedModel
+from evalq.scheduler.models.refs import Naming, ResolvedModel
 from evalq.scheduler.queue import plan
 from evalq.scheduler.queue.plan import FrozenTask, Unavailable
 from evalq.submitting.local_services import LocalServices
+from evalq.submitting.resolving import deleted_model
 from evalq.submitting.submitter import Submitter
 from evalq.submitting.waiting import OnProgress, polls
 from evalq.tasks.builtin.catalogue import SUITES, Work
@@ -156,9 +157,7 @@ def model_behind(submitter: Submitter, ledger: Ledger, run: Run, holds: Sequence
     naming = Naming(run.model, run.source, run.series, run.step)
     if model := model_in(submitter, [*holds, run.source], naming, run.fingerprint):
         return model
-    return ResolvedModel(
-        naming, records.spec_of(ledger, run.key).ref, None, frozenset(get_args(Capability)), deleted=True
-    )
+    return deleted_model(ledger, naming, records.spec_of(ledger, run.key).ref)
 
 
 def model_named(submitter: Submitter, ledger: Ledger, given: str) -> ResolvedModel:

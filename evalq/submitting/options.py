@@ -76,7 +76,7 @@ def suite_specs(options: Mapping[str, Any]) -> tuple[SuiteSpec, ...]:
 def _task_settings(options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """By task, what the team's file sets besides its rules. A name or a key that means nothing is refused."""
     config, found = origin(options).config, {}
-    known = [*RULES, "k", *(field.name for field in fields(Conditions))]
+    known = [*RULES, "k", "form", *(field.name for field in fields(Conditions))]
     for task, given in config.tasks.items():
         where = f"{config.path}, [tasks.{task}]"
         for key in given.keys() - known:

@@ -8,12 +8,12 @@ from typing import get_args
 
 from evalq.errors import InputError
 from evalq.home import Say, ledger_of
-from evalq.scheduler.ledger import inventory, records
+from evalq.scheduler.ledger import inventory, leases, records
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.models import inspection
 from evalq.scheduler.models.folders import models_in
 from evalq.scheduler.models.names import IMPORTED, KnownModel, check_name, displaced, group, settle
-from evalq.scheduler.models.refs import DEFAULT_BACKEND, NO_DTYPE, Capability, Naming, ResolvedModel
+from evalq.scheduler.models.refs import DEFAULT_BACKEND, NO_DTYPE, Capability, ModelRef, Naming, ResolvedModel
 from evalq.settings import Settings
 from evalq.submitting.options import MAX_NUMBER, Handling
 from evalq.workers.backends import backend_name, backend_named
@@ -49,7 +49,9 @@ class ModelResolver:
             raise InputError("Give each --model a --name of its own, or give none.")
         if step is not None and not (len(given) == 1 and 0 <= step <= MAX_NUMBER**2):
             raise InputError("--step takes a number from 0 up, and goes with one --model.")
-        if self.handling.base_url and not any(each.startswith("openai:") for each in given):
+        if self.handling.base_url and not any(
+            each.startswith("openai:") for each in (*given, self.handling.judge or "")
+        ):
             raise InputError(f"--base-url goes with a served model. Write it as --model openai:{given[0]}.")
         deleted = [_deleted(ledger, path, self.handling.tokenizer) if ledger else None for path in given]
         namings = [old.naming if old else new for old, new in zip(deleted, inspection.namings(given), strict=True)]
@@ -73,7 +75,8 @@ class ModelResolver:
         )  # fmt: skip
         backend = backend_named(backend_name(source, settings.backends) or DEFAULT_BACKEND, settings.backends)
         model = backend.resolve(source, naming or inspection.naming(source), options)
-        if "generate" not in (model.capabilities if model.chat_capabilities is None else model.chat_capabilities):
+        in_chat = model.capabilities if model.chat_capabilities is None else model.chat_capabilities
+        if "generate" not in in_chat or model.fitted or not model.chat_trained:
             raise InputError(f"The judge {given} cannot hold a chat. Give --judge a model with a chat template.")
         return model
 
@@ -135,4 +138,22 @@ def _deleted(ledger: Ledger, given: str, tokenizer: str | None) -> ResolvedModel
     if tokenizer and not {tokenizer, str(Path(tokenizer).absolute())} & set(run.flags):
         raise InputError(f"{source} is gone, and its stored responses are from another tokenizer. Restore it.")
     naming = Naming(run.model, source, run.series, run.step)
-    return ResolvedModel(naming, spec.ref, None, frozenset(get_args(Capability)), deleted=True)
+    return deleted_model(ledger, naming, spec.ref)
+
+
+def deleted_model(ledger: Ledger, naming: Naming, ref: ModelRef) -> ResolvedModel:
+    """A model whose files are gone. It counts as a chat model if it has ever been asked as one."""
+    chats = records.has_chats(ledger, ref.fingerprint)
+    return ResolvedModel(naming, ref, None, frozenset(get_args(Capability)), deleted=True, chat_trained=chats)
+
+
+def check_unchanged(ledger: Ledger, model: ResolvedModel) -> None:
+    """Refuse a served model under a tag that stood for another at the same address: one score would mix the two."""
+    if not (now := model.location) or not now.endpoint:
+        return
+    for earlier in leases.locations_of(ledger, model.ref.fingerprint):
+        if earlier.origin == now.origin and earlier.endpoint and (change := now.endpoint.change_from(earlier.endpoint)):
+            raise InputError(
+                f"{now.origin} served another model as {model.naming.name} before ({change}). Give this one a new "
+                f"@TAG, or delete the other's responses with `evalq forget {model.naming.name}`."
+            )

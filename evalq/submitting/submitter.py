@@ -21,9 +21,10 @@ from evalq.scheduler.models.refs import ResolvedModel
 from evalq.scheduler.queue import broker, plan
 from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, Job
 from evalq.settings import Settings
+from evalq.submitting.advice import faster_backend
 from evalq.submitting.local_services import replace_background_workers, start_workers
 from evalq.submitting.options import Handling, selection_of, thresholds_of
-from evalq.submitting.resolving import ModelResolver
+from evalq.submitting.resolving import ModelResolver, check_unchanged
 from evalq.submitting.submission import Submission
 from evalq.tasks.scorers.execution import sandbox_problem
 from evalq.workers.backends import CHECKPOINT_BACKENDS
@@ -44,10 +45,11 @@ class Submitter:
         self.work, self._started = selection.work(), time.time()
         self.sources = sources_of(settings, say)
         choice = devices.choose(settings, handling.gpus) if settings.embedded else devices.Choice([], True)
-        self.devices = choice.devices
-        needs_chat = plan.needs_chat(self.work, selection.conditions)
+        self.devices, self._has_gpu = choice.devices, choice.has_gpu
+        needs_chat = plan.needs_chat(selection, self.work)
         resolver = ModelResolver(settings, handling, say, needs_chat=needs_chat, has_gpu=choice.has_gpu)
         self.named, self.model = resolver.named, resolver.model
+        self.judge = self._judge(resolver)
         for note in choice.notes:
             say(note)
         for name, value in handling.tags.items():
@@ -69,8 +71,21 @@ class Submitter:
     def frozen(self) -> tuple[list[plan.FrozenTask], list[plan.Unavailable]]:
         return self.freeze()
 
-    def for_model(self, model: ResolvedModel, tasks: Sequence[plan.FrozenTask]) -> list[plan.FrozenTask]:
-        return list(tasks)
+    def _judge(self, resolver: ModelResolver) -> ResolvedModel | None:
+        judged, handling = [each.benchmark.name for each in self.work if plan.is_judged(each)], self.handling
+        if judged and not handling.judge:
+            raise InputError(
+                f"{judged[0]} is graded by a model. Name one with --judge: a checkpoint, or openai:NAME@TAG."
+            )
+        return (
+            resolver.judge(handling.judge, handling.judge_base_url or handling.base_url)
+            if judged and handling.judge
+            else None
+        )
+
+    def for_model(self, model: ResolvedModel, tasks: Sequence[plan.FrozenTask] | None = None) -> list[plan.FrozenTask]:
+        """The tasks, or the whole selection, as this model gets them."""
+        return [plan.for_model(task, model, self.judge) for task in (self.frozen[0] if tasks is None else tasks)]
 
     def freeze(self) -> tuple[list[plan.FrozenTask], list[plan.Unavailable]]:
         tasks, missing = plan.freeze(self.selection, self.sources)
@@ -92,8 +107,13 @@ class Submitter:
         flags += ["--encoding", self.selection.encoding] if self.selection.encoding else []
         if tokenizer:
             flags += ["--tokenizer", str(Path(tokenizer).absolute()) if Path(tokenizer).is_dir() else tokenizer]
-        possible, _ = plan.supported(model, self.frozen[0] if tasks is None else tasks)
-        return plan.jobs_for(model, possible, flags=tuple(flags), tags=self.handling.tags)
+        judge_flags = ["--judge", self.judge.naming.source] if self.judge else []
+        if self.judge and self.judge.location and self.judge.location.endpoint:
+            judge_flags += ["--judge-base-url", self.judge.location.origin]
+        possible, _ = plan.supported(model, self.for_model(model, tasks))
+        return plan.jobs_for(
+            model, possible, flags=tuple(flags), tags=self.handling.tags, judge_flags=tuple(judge_flags)
+        )
 
     def order(
         self, ledger: Ledger, models: Sequence[ResolvedModel], tasks: Sequence[plan.FrozenTask] | None = None
@@ -111,10 +131,14 @@ class Submitter:
                     "ask only for what it has answered."
                 )
             jobs, to_ask = jobs + of_model, to_ask | open_shards
-            unavailable += plan.supported(model, self.frozen[0] if tasks is None else tasks)[1]
+            unavailable += plan.supported(model, self.for_model(model, tasks))[1]
+            if advice := faster_backend(model, of_model, open_shards, has_gpu=self._has_gpu):
+                self._say(advice)
+        for model in filter(None, [*models, self.judge]):
+            check_unchanged(ledger, model)
         return submissions.Order(
             jobs=jobs,
-            locations=[model.location for model in models if model.location],
+            locations=[model.location for model in (*models, self.judge) if model and model.location],
             experiment=settings.experiment,
             destination=settings.destination,
             unavailable=unavailable,

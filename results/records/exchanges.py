@@ -11,8 +11,18 @@ from pydantic import TypeAdapter
 from evalq.results.records.scores import Cost
 from evalq.tasks.packing import Blob, canonical, pack, unpack, zstd
 from evalq.tasks.records import Exchange
+from evalq.tasks.requests import Generated
 
 _EXCHANGES = TypeAdapter(list[Exchange])
+_OUTPUT = TypeAdapter(Generated)
+
+
+def pack_output(output: Generated) -> bytes:
+    return zstd.compress(canonical(_OUTPUT.dump_python(output, exclude_defaults=True)))
+
+
+def unpack_output(data: bytes) -> Generated:
+    return _OUTPUT.validate_python(json.loads(zstd.decompress(data)))
 
 
 def pack_prompts(prompts: Sequence[str]) -> Blob:
@@ -64,3 +74,9 @@ def unanswered(questions: Iterable[str], stored: Iterable[bytes]) -> list[int]:
         return []
     known = {key for batch in batches for key in batch["keys"]}
     return [at for at, key in enumerate(asked) if key not in known]
+
+
+def exchanges_for(questions: Iterable[str], batches: Sequence[Batch]) -> list[Exchange]:
+    """Those that answer the questions, in their order. Of two to one question, the earlier counts."""
+    known = {key: exchange for batch in reversed(batches) for key, exchange in batch.read().items()}
+    return [known[key] for key in questions if key in known]

@@ -19,6 +19,11 @@ def numbered(labels: Sequence[object]) -> Labels:
     return np.array([numbers.setdefault(label, len(numbers)) for label in labels], dtype=np.intp)
 
 
+def _is_unanswered(shard: Mapping[str, Any]) -> bool:
+    lost = sum(sum(shard["columns"].get(cause_statistic(cause), ())) for cause in ("too_long", "blocked"))
+    return bool(lost) and lost >= sum(shard["columns"]["weight"])
+
+
 @dataclass(frozen=True)
 class InstanceStats:
     """The summable statistics of a job's instances, and how the instances depend on each other."""
@@ -38,10 +43,14 @@ class InstanceStats:
     def of(cls, shards: Sequence[Mapping[str, Any]]) -> Self:
         """From the statistics that `storage.store` made, unpacked and in order."""
         filled = [shard for shard in shards if shard["ids"]]
+        # Where nothing was answered there are no likelihoods, and they count as 0 over no tokens.
+        answered = [shard for shard in filled if not _is_unanswered(shard)] or filled
         columns = {
-            name: np.concatenate([np.array(shard["columns"][name], dtype=np.float64) for shard in filled])
-            for name in (filled[0]["columns"] if filled else ())
-            if all(name in shard["columns"] for shard in filled)  # a resumed job has shards of an earlier format
+            name: np.concatenate(
+                [np.array(each["columns"].get(name, [0] * len(each["ids"])), float) for each in filled]
+            )
+            for name in (answered[0]["columns"] if filled else ())
+            if all(name in shard["columns"] for shard in answered)  # a resumed job has shards of an earlier format
         }
         for name in map(cause_statistic, CAUSES if filled else ()):  # a shard stores only the causes that it has
             columns[name] = np.concatenate([each["columns"].get(name) or np.zeros(len(each["ids"])) for each in filled])

@@ -124,6 +124,8 @@ class Run:
     """Its rows are shown and exported only when the user asks."""
     suites: tuple[Headline, ...] = ()
     """Those of the user's own that it was submitted in."""
+    project_path: str = ""
+    """Its task file's path from the root of the repository, if it is in one."""
 
     @property
     def settings(self) -> str:

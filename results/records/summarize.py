@@ -12,6 +12,7 @@ from evalq.results.records.instance_stats import InstanceStats, numbered
 from evalq.results.records.output_notes import cause_notes, output_notes
 from evalq.results.records.scores import Cost, Estimate, Part, Summary
 from evalq.results.statistics.jackknife import estimate, score
+from evalq.tasks.judging.spec import MOST_UNGRADED
 from evalq.tasks.metrics import METRICS, PASS_AT_K, Metric, metric_named
 from evalq.tasks.records import CAUSES
 from evalq.tasks.tables.members import published_score
@@ -45,6 +46,13 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
         if known[name].kind == "perplexity" and np.isposinf(found.value)
     ]
     causes = _causes(stats) if len(stats) else {}
+    if (ungraded := causes.get("ungraded", 0)) > MOST_UNGRADED:
+        raise ScorerError(
+            f"The judge gave no readable grade for {ungraded:.0%} of the outputs, and {MOST_UNGRADED:.0%} are allowed. "
+            "Raise the task's judge.max_tokens, or name a stronger --judge, or one with a longer context."
+        )
+    if "too_long" in causes:  # a mean over instances, of which some have no likelihood
+        scores.pop("gold_logprob", None)
     shots = [count for shard in shards for count in shard["shots"]]
     return Summary(
         metric=metric,

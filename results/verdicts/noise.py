@@ -160,6 +160,7 @@ def _errors(
 
 
 def _with_last_night(metric: Metric, tonight: Difference, both: Difference) -> Difference:
-    """A drop counts if it shows tonight, or in the mean of two nights. Each way gets half of alpha."""
-    p = min(2 * min(worse_and_better(metric, each)[0] for each in (tonight, both)), 1.0)
+    """A drop counts if it is clear tonight, or shows tonight and is clear over two nights. They share alpha."""
+    alone, together = (worse_and_better(metric, each)[0] for each in (tonight, both))
+    p = min(2 * (min(alone, together) if alone < 0.025 else alone), 1.0)
     return replace(tonight, p_higher=p) if metric.higher_is_better is False else replace(tonight, p_lower=p)

@@ -123,6 +123,10 @@ def _test(cell: Cell, headline: Metric, before: InstanceStats, after: InstanceSt
         higher_is_better=metric.higher_is_better,
         verdict="passed" if same else "inconclusive",
     )
+    asked = (before.share_with("too_long") == 0) & (after.share_with("too_long") == 0)
+    if {"logprob", "gold_logprob"} & set(metric.needs) and asked.any() and not asked.all():  # the rest have none
+        before, after = before.where(asked), after.where(asked)
+        cell = replace(cell.noting("compared on the prompts that fit both models' contexts"), n=len(before))
     answered = (before.share_with("blocked") == 0) & (after.share_with("blocked") == 0)
     unasked = (before.share_with("too_long") > 0) & (after.share_with("too_long") > 0)
     if not (answered & ~unasked).any():

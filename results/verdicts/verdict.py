@@ -95,7 +95,7 @@ class Cell:
     new: float | None = None
     delta: float | None = None
     interval: tuple[float, float] | None = None
-    """95%, of `delta`."""
+    """Of `delta`, at 95%. Where that would hold 0 though the one-sided test rejects it, a note gives a lower level."""
     p: float | None = None
     """That NEW is no worse, after the correction for the number of tests."""
     drop: float | None = None
@@ -225,13 +225,13 @@ def _tested(test: Test, thresholds: Thresholds, p: float, p_better: float, level
     assert test.found
     found, metric, tolerated = test.found, test.cell.measure, thresholds.tolerated(test.cell.benchmark)
     drop = partial(drop_of, metric, found.base)
-    detectable = found.detectable(min(level, 0.025))
+    detectable = found.detectable(level)
     cell = replace(
-        _with_scores(test.cell, found),
+        _with_interval_of_test(test.cell, found, min(p, p_better) <= thresholds.alpha),
         p=p,
         drop=_finite(drop(found.change) + 0.0),
         detectable=_finite(max(drop(detectable), drop(-detectable), tolerated)),
-        improved=p_better <= thresholds.alpha and max(map(drop, found.interval())) < 0,
+        improved=p_better <= thresholds.alpha,
         verdict=_verdict(test, thresholds, p <= thresholds.alpha),
     )
     if test.unblocked:
@@ -247,7 +247,7 @@ def _verdict(test: Test, thresholds: Thresholds, significant: bool) -> Verdict:
     assert test.found
     found, name = test.found, test.cell.benchmark
     drop = partial(drop_of, test.cell.measure, found.base)
-    if significant and min(map(drop, found.interval())) > 0 and drop(found.change) > thresholds.tolerated(name):
+    if significant and drop(found.change) > thresholds.tolerated(name):
         return "regressed"
     likely = (test.sampled or found).interval(RULING_OUT) if thresholds.detect else found.interval()
     return "passed" if max(map(drop, likely)) < thresholds.to_rule_out(name) else test.cell.verdict
@@ -262,11 +262,11 @@ def _needed(test: Test, thresholds: Thresholds, level: float) -> int | None:
     sampling = abs(drop((test.sampled or found).spread.stderr))
     many = replace(found.spread, freedom=1000)
     to_pass = (thresholds.to_rule_out(name) - seen) / many.margin()
-    to_regress = seen / many.margin(min(level, 0.025)) if seen > thresholds.tolerated(name) else 0
+    to_regress = seen / many.margin(level) if seen > thresholds.tolerated(name) else 0
     room = max(to_pass, to_regress, 0) ** 2 - (error**2 - sampling**2)
     if not (room > 0 and math.isfinite(size := max(cell.n * sampling**2 / room, cell.n * 1.5))):
         return None
-    if cell.measure.kind == "share" and not seen:  # the error is then that of the rule of three, which falls with n
+    if cell.measure.kind == "share" and sampling * cell.n < 160:  # the error of the rule of three falls with n
         size = max(cell.n * sampling / math.sqrt(room), cell.n * 1.5)
     return int(float(f"{size * 1.05:.2g}"))
 
@@ -286,6 +286,17 @@ def _under_rule(cell: Cell, test: Test, rule: Rule) -> Cell:
 def _finite(value: float) -> float | None:
     """JSON has no infinity."""
     return value if math.isfinite(value) else None
+
+
+def _with_interval_of_test(cell: Cell, found: Difference, significant: bool) -> Cell:
+    """A one-sided test at 5% matches an interval of 90%. That one is shown where the usual one would contradict it."""
+    (low, high), p = found.interval(), min(found.p_lower, found.p_higher)
+    if not (significant and low <= 0 <= high):
+        return _with_scores(cell, found)
+    tail = math.floor(p * 20 + 1) / 20
+    stderr = abs(found.change) / found.spread.margin(p) * found.spread.margin(tail) / found.spread.margin()
+    narrower = replace(found, spread=replace(found.spread, stderr=stderr))
+    return _with_scores(cell.noting(f"its interval is of {1 - 2 * tail:.0%}, to match the one-sided test"), narrower)
 
 
 def _with_scores(cell: Cell, found: Difference) -> Cell:

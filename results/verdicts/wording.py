@@ -143,12 +143,12 @@ def sheet(comparison: Comparison) -> Sheet:
     rule = (
         f"A cell regresses if it gets worse by over {gate.max_drop:g} (points; percent of a perplexity or a loss) "
         f" with p at most {gate.alpha:g} "
-        "and an interval that excludes 0. p tests for a drop, and is corrected for the number of cells."
+        "in a test for a drop. p is corrected for the number of cells."
     )
     if gate.detect:
         rule = (
-            f"{rule[:-1]} and of analyses. A cell passes once a drop of {max(gate.detect, gate.max_drop):g} is ruled out "
-            f"(one-sided, at {1 - RULING_OUT:.2%}). After an early stop, its numbers lean towards its verdict."
+            f"{rule[:-1]} and of analyses. A cell passes once a drop of {max(gate.detect, gate.max_drop):g} is "
+            f"ruled out (one-sided, at {1 - RULING_OUT:.2%}). An early stop tilts its numbers to its verdict."
         )
     header = ["benchmark", "k", "verdict", "metric", "BASE", "NEW", "change [95%]", "p", "n"]
     if isinstance(comparison, RecipeComparison):

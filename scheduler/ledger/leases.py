@@ -83,6 +83,7 @@ def _runnable(worker: Profile, lane: Lane) -> sa.ColumnElement[bool]:
             sa.exists().where(entries.c.job == shards.c.job, is_wanted, entries.c.queue.in_(worker.queues))
         )
     if lane == "scorer":
+        conditions += [~shards.c.needs_sandbox] if worker.sandbox_problem else []
         return sa.and_(*conditions, *([] if worker.code_execution else [~shards.c.runs_code]))
     declined = sa.select(declines.c.model_key).where(declines.c.worker == worker.id, DECLINED)
     conditions += [shards.c.needs_gpu == (lane == "device"), shards.c.model_key.not_in(declined)]

@@ -50,6 +50,8 @@ def _hindrance(worker: Profile, shard: _Shards, declined: dict[tuple[str, str], 
         return f"runs version {worker.version} of the benchmarks, not {shard.version}; install the same evalq on both"
     if shard.runs_code and not worker.code_execution and shard.answered:
         return "does not run users' code; start it with --allow-code-execution"
+    if shard.needs_sandbox and worker.sandbox_problem and shard.answered:
+        return f"cannot run generated code. {worker.sandbox_problem}"
     if shard.remote_code and not worker.remote_code and not shard.answered:
         return "does not allow a model's own code; start it with --allow-remote-code"
     return None if shard.answered else declined.get((worker.id, shard.model_key))
@@ -74,7 +76,7 @@ def entries_of(ledger: Ledger, submission: str, *, scores: bool = True) -> list[
     summary = jobs.c.summary if scores else sa.null().label("summary")
     listing = sa.select(*columns, *jobs.c["key", "state", "work", "error"], summary).where(of_submission)
     listing = listing.select_from(entries.join(runs).join(jobs, jobs.c.key == entries.c.job))
-    kinds = shards.c["job", "answered", "version", "remote_code", "runs_code", "model_key"]
+    kinds = shards.c["job", "answered", "version", "remote_code", "runs_code", "needs_sandbox", "model_key"]
     sums = (
         sa.func.sum(shards.c.work * (1 - shards.c.progress)).label("left"),
         sa.func.count().filter(LEASED).label("leased"),

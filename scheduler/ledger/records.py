@@ -107,6 +107,16 @@ def benchmarks(ledger: Ledger) -> set[str]:
         return set(db.scalars(sa.select(runs.c.benchmark).distinct()))
 
 
+def has_chats(ledger: Ledger, fingerprint: str) -> bool:
+    return any(run.conditions.chat_template for run in _runs(ledger, runs.c.fingerprint == fingerprint).values())
+
+
+def judge_tests(ledger: Ledger, fingerprint: str) -> list[Result]:
+    """The results that say how good a judge is, given the start of its fingerprint."""
+    found = _results(ledger, runs.c.fingerprint.startswith(fingerprint, autoescape=True) & ~runs.c.hidden)
+    return [result for result in found.values() if "agreement" in result.summary.scores]
+
+
 def runs_of_job(ledger: Ledger, key: str) -> dict[str, Run]:
     return _runs(ledger, runs.c.job == key)
 

@@ -74,6 +74,7 @@ shards = Table(
     Column("answered", Boolean, nullable=False),  # its responses are stored, and wait for a scorer
     Column("needs_gpu", Boolean, nullable=False),
     Column("runs_code", Boolean, nullable=False),  # its scorer runs code that is not evalq's
+    Column("needs_sandbox", Boolean, nullable=False, default=False),  # that code is the model's
     Column("not_before", Double, nullable=False, default=0),
     Column("since", Double, nullable=False, default=0),  # when `until` or `not_before` was last set
     Column("waiting", Text),  # why it was postponed

@@ -193,6 +193,7 @@ def _shard_rows(job: Job, number: int, order: Order) -> list[dict[str, Any]]:
         "responses": key,
         "runs_code": bool(definition.get("scorer", {}).get("source")) or runs_generated_code(definition),
         "routes": routes if "judge" in routes else None,
+        "needs_sandbox": runs_generated_code(definition),
         "fresh": order.rerun,
         "slices": slices,
         **routes["model"],

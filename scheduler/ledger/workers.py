@@ -28,6 +28,8 @@ class Profile:
     code_execution: bool = False
     kind: str = "cpu"
     """Of its device, or "none"."""
+    sandbox_problem: str = ""
+    """Why it cannot run generated code, if it cannot."""
 
     @property
     def lanes(self) -> tuple[Lane, ...]:

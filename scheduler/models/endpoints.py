@@ -19,6 +19,14 @@ class Endpoint:
     features: dict[str, Any]
     """What the probe found."""
 
+    def change_from(self, earlier: "Endpoint") -> str | None:
+        """In words, what the server now says otherwise about its model."""
+        before, now = (
+            each.features["description"] | {"replies from": each.features.get("answers_as")} for each in (earlier, self)
+        )
+        differing = (name for name in now if before.get(name) and now[name] and str(before[name]) != str(now[name]))
+        return next((f"{name}: {str(before[name])[:80]}, and now {str(now[name])[:80]}" for name in differing), None)
+
 
 def name_and_tag(given: str) -> tuple[str, str]:
     model = given.partition(":")[2]

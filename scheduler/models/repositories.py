@@ -95,7 +95,8 @@ def bucket_folder(url: str) -> tuple[str, dict[str, buckets.StoredFile]]:
     files, folders = buckets.listing(url)
     if not files.keys() & {weights.CONFIG, weights.ADAPTER_CONFIG}:
         for inner in (inner for inner in NESTED if inner.partition("/")[0] in folders):
-            return f"{url}/{inner}", buckets.listing(f"{url}/{inner}")[0]
+            if nested := buckets.listing(f"{url}/{inner}")[0]:
+                return f"{url}/{inner}", nested
     return url, files
 
 

@@ -91,10 +91,17 @@ class Job:
 
         It goes by the most tokens that their outputs can have. No key, request or score depends on it.
         """
-        definition, decoding = self.frozen.definition, self.frozen.definition.get("decoding", {})
-        limit = decoding.get("max_tokens") or definition.get("max_tokens", 256)
-        outputs = instances * decoding.get("samples", 1)
-        return max(math.ceil(outputs / max(_SLICE_TOKENS // limit, _SLICE_OUTPUTS)), 1)
+        per_slice = max(_SLICE_TOKENS // self.output_limit, _SLICE_OUTPUTS)
+        return max(math.ceil(instances * self.samples / per_slice), 1)
+
+    @property
+    def output_limit(self) -> int:
+        definition = self.frozen.definition
+        return int(definition.get("decoding", {}).get("max_tokens") or definition.get("max_tokens", 256))
+
+    @property
+    def samples(self) -> int:
+        return int(self.frozen.definition.get("decoding", {}).get("samples", 1))
 
     @property
     def routes(self) -> dict[str, dict[str, Any]]:

@@ -1,8 +1,8 @@
 """From what was asked for to jobs: freezes each benchmark once, and pairs it with each model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,10 @@ from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import FormOnlyError
 from evalq.tasks.data.text import Charset
 from evalq.tasks.evaluation import question_keys
+from evalq.tasks.files.carried import project_path
 from evalq.tasks.headline import Headline
 from evalq.tasks.packing import set_fields, unpack
+from evalq.tasks.prompting import decoding
 from evalq.tasks.prompting.decoding import Decoding, with_decoding
 from evalq.tasks.protocols import protocol_named
 from evalq.tasks.scorers.custom import runs_generated_code
@@ -89,7 +91,12 @@ class Selection:
     def conditions_of(self, work: Work) -> Conditions:
         """Those under which one benchmark runs."""
         settings = {**work.settings, **({"limit": work.limit} if work.limit else {})}
+        settings.pop("form", None)
         return replace(self.conditions, **self._not_overridden(settings))
+
+    def in_trained_form(self, work: Work) -> bool:
+        """Whether a chat model is to get a conversation, and a base model plain text."""
+        return "form" in work.settings and "chat_template" not in {*self._explicit, *work.settings}
 
 
 @dataclass(frozen=True)
@@ -112,6 +119,11 @@ class FrozenTask:
     """Those of the whole selection, if it has several."""
     headlines: tuple[Headline, ...] = ()
     judge_needs_gpu: bool = True
+    plain: "Callable[[], FrozenTask] | None" = field(default=None, compare=False)
+    """Under a chat template: the same task without one, if its prompts then differ or a base model is to get that."""
+    in_trained_form: bool = False
+    pairing: str = ""
+    """`Run.plain_data`, once the task has been fitted to a model."""
 
     @cached_property
     def first_questions(self) -> list[str]:
@@ -139,14 +151,19 @@ class FrozenTask:
         return {"generate", "beams"} if definition.get("beams", 1) > 1 and not sampling else sampling | {"generate"}
 
 
-def needs_chat(work: Sequence[Work], conditions: Conditions) -> bool:
-    """Whether a flag or a task asks for a chat template. It also refuses settings that clash, with no data read."""
-    of_tasks = (
-        each.benchmark.style.decoding if isinstance(each.benchmark, TextBenchmark) else Decoding() for each in work
-    )
-    asked = [replace(conditions, **{**each.settings, **set_fields(conditions)}) for each in work]
-    decodings = [decoding.under(each) for decoding, each in zip(of_tasks, asked, strict=True)]
-    return any(each.chat_template for each in asked) or any(each.needs_chat for each in decodings)
+def needs_chat(selection: Selection, work: Sequence[Work]) -> bool:
+    """Whether a flag or a task asks every model for a chat. It also refuses settings that clash, with no data read."""
+    found = []
+    for each in work:
+        conditions, style = selection.conditions_of(each), getattr(each.benchmark, "style", None)
+        of_task = (style.decoding if style else Decoding()).under(conditions)
+        wanted = conditions.chat_template or of_task.needs_chat
+        found.append(bool(style and style.definition.chat) or (wanted and not selection.in_trained_form(each)))
+    return any(found)
+
+
+def is_judged(work: Work) -> bool:
+    return isinstance(work.benchmark, TextBenchmark) and work.benchmark.style.definition.judge is not None
 
 
 def unavailable(work: Work, error: UnavailableError) -> Unavailable:
@@ -160,23 +177,79 @@ def freeze(selection: Selection, sources: Sources) -> tuple[list[FrozenTask], li
     several = len(set(limit_of.values())) > 1
     limits = ", ".join(sorted(f"{name} {limit}" for name, limit in limit_of.items() if several and limit))
     for work in selected:
-        name, conditions = work.benchmark.name, selection.conditions_of(work)
+        name, conditions, trained = work.benchmark.name, selection.conditions_of(work), selection.in_trained_form(work)
+        conditions = replace(conditions, chat_template=True) if trained else conditions
         try:
             frozen = [with_decoding(each, conditions) for each in work.benchmark.freeze(sources, work.ks, conditions)]
         except UnavailableError as error:
             missing.append(unavailable(work, error))
             continue
         selector = "--task", _from_anywhere(work.task or name)
-        tasks += [FrozenTask(name, selector, conditions, each, work.named, limits, work.headlines) for each in frozen]
+        made = (FrozenTask(name, selector, conditions, each, work.named, limits, work.headlines) for each in frozen)
+        tasks += [_with_plain(replace(task, in_trained_form=trained), work.benchmark, sources) for task in made]
         missing += [Unavailable(table, reason) for table, reason in frozen[0].missing]
     return tasks, missing
+
+
+def _with_plain(task: FrozenTask, benchmark: Benchmark, sources: Sources) -> FrozenTask:
+    def without_chat() -> FrozenTask:
+        of_chat: dict[str, Any] = dict.fromkeys(("system", "thinking", "reasoning_effort"))
+        conditions = replace(task.conditions, chat_template=False, **of_chat)
+        (frozen,) = benchmark.freeze(sources, [task.frozen.k], conditions)
+        return replace(task, conditions=conditions, frozen=with_decoding(frozen, conditions), plain=None)
+
+    differs = task.conditions.chat_template and getattr(benchmark, "chat", None)
+    return replace(task, plain=cache(without_chat) if task.in_trained_form or differs else None)
 
 
 def at_limit(task: FrozenTask, benchmark: Benchmark, sources: Sources, limit: int) -> FrozenTask:
     """The same task on fewer instances."""
     conditions = replace(task.conditions, limit=limit)
     (frozen,) = benchmark.freeze(sources, [task.frozen.k], conditions)
-    return replace(task, conditions=conditions, frozen=with_decoding(frozen, conditions))
+    return _with_plain(
+        replace(task, conditions=conditions, frozen=with_decoding(frozen, conditions)), benchmark, sources
+    )
+
+
+def _pairing(task: FrozenTask) -> str:
+    """The hash that a task shares with itself under other templates, which belong to the model."""
+    conditions = task.conditions
+    is_only_a_template = not (conditions.system or conditions.thinking or conditions.reasoning_effort)
+    frozen = task.plain().frozen if task.plain and (task.in_trained_form or is_only_a_template) else task.frozen
+    judge = {name: task.frozen.definition[name] for name in ("judge_model",) if name in task.frozen.definition}
+    plain = {name: value for name, value in frozen.definition.items() if name not in _NO_BAR_TO_PAIRING}
+    return replace(frozen, definition=plain | judge).hash
+
+
+def for_model(task: FrozenTask, model: ResolvedModel, judge: ResolvedModel | None) -> FrozenTask:
+    """A task as one model gets it: in its form, with its own sampling, and with the judge."""
+    if task.pairing:
+        return task
+    notes, takes_chats = [], model.chat_trained and model.chat_capabilities != frozenset() and not model.fitted
+    chosen = task.plain() if task.in_trained_form and task.plain and not takes_chats else task
+    is_chat, shape = chosen.frozen.definition.get("chat"), chosen.frozen.definition["shape"]
+    if task.in_trained_form and shape not in UNPROMPTED:
+        notes.append("asked in a chat, as it was trained" if is_chat else "asked in plain text, as a base model")
+    elif (
+        takes_chats
+        and shape in GENERATING
+        and not is_chat
+        and model.location
+        and not model.location.endpoint
+        and model.decoding.recommended is not None
+    ):
+        notes.append("this is a chat model, and it was asked without its template; --chat-template applies it")
+    if judge and "judge" in chosen.frozen.definition:
+        frozen = replace(chosen.frozen, definition=chosen.frozen.definition | {"judge_model": set_fields(judge.ref)})
+        named = replace(chosen.conditions, judge=f"{judge.naming.name} ({judge.ref.fingerprint[:12]})")
+        chosen = replace(chosen, frozen=frozen, conditions=named, judge_needs_gpu=judge.needs_gpu)
+    frozen = (
+        decoding.for_model(chosen.frozen, chosen.conditions, model.decoding, model.naming.name)
+        if not (model.deleted or model.fitted)
+        else chosen.frozen
+    )
+    frozen = replace(frozen, notes=(*frozen.notes, *notes))
+    return replace(chosen, frozen=frozen, limits=task.limits, pairing=_pairing(chosen))
 
 
 def without_code(tasks: Sequence[FrozenTask]) -> tuple[list[FrozenTask], list[Unavailable]]:
@@ -205,7 +278,12 @@ def _lacks(model: ResolvedModel, task: FrozenTask) -> str | None:
     if not able and task.needs <= other:
         problem = "takes no chats. Leave out" if chat else "takes only chats, or wraps a prompt in one. Add"
         raise InputError(f"{model.naming.name} {problem} --chat-template.")
-    return next((_LACKS[capability] for capability in sorted(task.needs - able)), None)
+    lacking = next((_LACKS[capability] for capability in sorted(task.needs - able)), None)
+    if not lacking and (why := decoding.unsupported(task.frozen, task.conditions, model.decoding)):
+        if task.named or not why.startswith(("has a chat template that takes no tools", "does not say")):
+            raise InputError(f"{model.naming.name} cannot run {task.benchmark}: it {why}.")
+        return why.partition(". ")[0]
+    return lacking
 
 
 def supported(model: ResolvedModel, tasks: Sequence[FrozenTask]) -> tuple[list[FrozenTask], list[Unavailable]]:
@@ -226,7 +304,12 @@ def supported(model: ResolvedModel, tasks: Sequence[FrozenTask]) -> tuple[list[F
 
 
 def jobs_for(
-    model: ResolvedModel, tasks: Sequence[FrozenTask], *, flags: tuple[str, ...], tags: Mapping[str, str]
+    model: ResolvedModel,
+    tasks: Sequence[FrozenTask],
+    *,
+    flags: tuple[str, ...],
+    tags: Mapping[str, str],
+    judge_flags: tuple[str, ...] = (),
 ) -> list[Job]:
     jobs, naming, ref = [], model.naming, model.ref
     for task in tasks:
@@ -237,7 +320,7 @@ def jobs_for(
             VERSION, ref.fingerprint, ref.dtype, given.frozen.hash, asked.protocol, frozen.k, asked.seed, asked.limit,
             ref.trust_remote_code, ref.backend, ref.options,
         )  # fmt: skip
-        plain = {name: value for name, value in frozen.definition.items() if name not in _NO_BAR_TO_PAIRING}
+        pairing = task.pairing or _pairing(task)
         run = Run(
             key=spec.key,
             model=naming.name,
@@ -251,7 +334,7 @@ def jobs_for(
             split=frozen.split,
             source=naming.source,
             selector=task.selector,
-            flags=(*flags, _ALLOW_CODE) if task.runs_code else flags,
+            flags=(*flags, *([_ALLOW_CODE] if task.runs_code else []), *(judge_flags if asked.judge else ())),
             series=naming.series,
             step=naming.step,
             partial=frozen.partial,
@@ -264,7 +347,8 @@ def jobs_for(
             higher_is_better=frozen.higher_is_better,
             private=frozen.private,
             suites=task.headlines,
-            plain_data=replace(frozen, definition=plain).hash if plain != frozen.definition else "",
+            plain_data=pairing if pairing != data else "",
+            project_path=project_path(task.selector[-1]),
         )
         jobs.append(Job(spec, given.frozen, run, given.first_questions, model.needs_gpu, task.judge_needs_gpu))
     return jobs

@@ -26,6 +26,7 @@ tasks:
       answer: "```python\n{{ (prompt + canonical_solution) | trim }}\n```"
       stops: []
       scorer: humaneval_chat
+    harness: {scorer: humaneval_lm_eval}
   humaneval_bpb:
     about: the likelihood of HumanEval's solutions
     shape: completion

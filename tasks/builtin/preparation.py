@@ -8,8 +8,10 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from statistics import fmean
 
-from evalq.tasks.builtin.bbh import bbh
-from evalq.tasks.data.splits import Row
+from evalq.tasks.builtin import post_training
+from evalq.tasks.builtin.bbh import SUBJECTS, bbh
+from evalq.tasks.builtin.bbh import read as read_bbh
+from evalq.tasks.data.splits import Format, Row
 from evalq.tasks.scorers.reading import NO_ANSWER, overlap
 
 _LEAST_AGREEMENT = 0.4  # QuAC's scorer leaves out a question whose annotators agree less
@@ -158,5 +160,12 @@ STEPS = {
         true_rows,
         mbpp_examples,
         bbh,
+        *post_training.STEPS,
     )
+}
+
+
+FORMATS = {
+    "bbh": Format(lambda pattern: [pattern.replace("*", subject) for subject in SUBJECTS], read_bbh),
+    **post_training.FORMATS,
 }

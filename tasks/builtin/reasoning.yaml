@@ -28,12 +28,11 @@ tasks:
     contamination: "{{ question }}"
     stops: ["Question:"]
     max_tokens: 2048
-    match:
-      pattern: '(?i:answer)(?: is|\**:)[\s:*$]*\(?([A-J])\b|\\boxed\{(?:\\text\{)?\(?([A-J])\)?\}'
-      take: last
+    extract: letter
     k: [5]
     harness:
       variables: {offered: "{{ options }}"}
+      extract: null
       match: {pattern: 'answer is \(?([A-J])\)?', take: first}
   bbh:  # Suzgun et al. 2022. The score is a mean over rows, as in lm-eval.
     about: 27 hard tasks of BIG-bench
@@ -51,11 +50,7 @@ tasks:
     contamination: "{{ input }}"
     stops: ["\nQ:"]
     max_tokens: 1024
-    match:
-      pattern: '(?i)answer is[\s:*]*(\([A-Z]\)|.+)'
-      take: last
-      ignore: ['[*"`$]', '\s*\.?\s*$', '^\((?=[A-Z]\)$)|(?<=^\([A-Z])\)$']
-      ignore_case: true
+    extract: text
     k: [3]
     chat:
       prompt: "Q: {{ input }}\n\nThink step by step, and end with \"So the answer is X.\""
@@ -63,4 +58,5 @@ tasks:
       prompt: "Q: {{ input }}\nA: Let's think step by step.\n"
       gap: ""
       stops: ["</s>", "Q", "\n\n"]
-      match: {pattern: '(?<=the answer is )(.*)(?=.)', take: first, ignore: null, ignore_case: false}
+      extract: null
+      match: {pattern: '(?<=the answer is )(.*)(?=.)', take: first}

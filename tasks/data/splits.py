@@ -1,5 +1,6 @@
 """The rows of one split of a text benchmark."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,3 +28,12 @@ class Rows:
         """Both are stored and shown, and a URL in them may hold a password."""
         object.__setattr__(self, "origin", redact(self.origin))
         object.__setattr__(self, "notes", tuple(map(redact, self.notes)))
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a benchmark that its authors publish in several files is downloaded and joined."""
+
+    files: Callable[[str], list[str]]
+    """From a split's `file`, the files under its `url`."""
+    read: Callable[[list[Path]], Iterable[Row]]

@@ -10,6 +10,7 @@ from typing import Any
 
 from evalq.errors import InputError, suggest
 from evalq.tasks.data.splits import Row, Rows
+from evalq.tasks.files import chats
 from evalq.tasks.files.spec import TaskSpec, is_template
 from evalq.tasks.files.template_process import FieldError, Texts, fill, filler
 from evalq.tasks.files.templates import Renderer, Template, cause
@@ -30,6 +31,7 @@ def examples_of(spec: TaskSpec, split: Rows, where: str, *, trusted: bool, limit
 
     They fill and so check every row at once, unless `limit` takes only a small share of a large split.
     """
+    split = _filtered(spec, split, where, trusted) if spec.where else split
     rows, indexes, templates = split.rows, range(len(split.rows)), _templates(spec)
     large = not trusted and len(rows) > LARGE_SPLIT and spec.shape is not Shape.STREAM
     sparse = bool(large and limit and 10 * limit <= len(rows) and not spec.demonstrations.same_part)
@@ -75,6 +77,26 @@ def examples_of(spec: TaskSpec, split: Rows, where: str, *, trusted: bool, limit
     return Examples(rows if trusted else list(map(example, indexes)), example, plain, split)
 
 
+def _filtered(spec: TaskSpec, split: Rows, where: str, trusted: bool) -> Rows:
+    """The rows for which the field `where` gives true."""
+    source = str(spec.where) if is_template(str(spec.where)) else f"{{{{ {spec.where} }}}}"
+    templates = [*(each for each in _templates(spec) if each.kind == "variable"), Template("where", source, "optional")]
+    try:
+        at = _on_demand(templates, split.rows) if trusted else None
+        filled = [at(index, "where") for index in range(len(split.rows))] if at else fill(templates, split.rows)
+    except FieldError as error:
+        row = f", row {error.row} of {split.origin}" if error.row else ""
+        raise InputError(f'{where}, field "{error.field}"{row}: {error.reason}') from None
+    words = ["".join(texts["where"]).strip().lower() for texts in filled]
+    for odd in sorted(set(words) - {"true", "1", "false", "0", ""})[:1]:
+        raise InputError(
+            f'{where}, field "where": it gives "{odd[:40]}". Write a test, such as {{{{ level == "hard" }}}}.'
+        )
+    if not (kept := [row for row, word in zip(split.rows, words, strict=True) if word in ("true", "1")]):
+        raise InputError(f'{where}, field "where": it keeps no row of {split.origin}. In a CSV file, numbers are text.')
+    return replace(split, rows=kept)
+
+
 @dataclass(frozen=True)
 class _Lazy(Sequence[Example]):
     at: Callable[[int], Example]
@@ -96,6 +118,7 @@ def _templates(spec: TaskSpec) -> list[Template]:
     templates += [Template(name, source) for name, source in texts.items() if source]
     for name in ("prompts", "choices", "answer", "answer_index"):
         templates += [Template(name, source, "list") for source in getattr(spec, name) or ()]
+    templates += chats.templates_of(spec)
     if spec.group:
         templates.append(Template("group", spec.group, "optional"))
     if spec.prompt and not spec.contamination:
@@ -131,7 +154,8 @@ def _sandboxed(spec: TaskSpec, templates: Sequence[Template], rows: Sequence[Row
     def texts_at(index: int, only: str | None = None) -> Texts:
         texts, number = filled(index), index + 1
         for name in ("text", "prompt", "prompts", "choices", "answer"):
-            if name in texts and not (texts[name] and all(map(str.strip, texts[name]))):
+            may_be_empty = name == "prompt" and spec.choices and not is_template(spec.prompt or "")
+            if name in texts and not may_be_empty and not (texts[name] and all(map(str.strip, texts[name]))):
                 raise FieldError(name, "it is empty. Fix the row, or remove it.", number)
             if name in ("prompts", "choices") and len(texts.get(name, ())) == 1:
                 raise FieldError(name, f'it gives only "{texts[name][0][:40]}". Give a list of two or more.', number)
@@ -146,7 +170,8 @@ def _sandboxed(spec: TaskSpec, templates: Sequence[Template], rows: Sequence[Row
 
 def _example(spec: TaskSpec, texts: Texts, row: Row | None) -> Example:
     one = {name: values[0] for name, values in texts.items() if values}
-    example = (_choice if spec.shape is Shape.CHOICE else _answered if spec.prompted else _document)(spec, texts)
+    make = _choice if spec.shape is Shape.CHOICE else _answered if spec.prompted else _document
+    example = chats.completed(spec, texts, (chats.conversation if spec.messages else make)(spec, texts))
     return replace(
         example,
         shown=spec.gap + one["shown"] if "shown" in one else None,
@@ -211,7 +236,7 @@ def _choice(spec: TaskSpec, texts: Texts) -> Example:
     if not spec.prompts:
         targets = tuple(spec.gap + option for option in options)
         plain = f"{_values(texts)} {options[gold]}"
-        return Example(texts["prompt"][0], targets, gold, plain=plain, golds=golds if others else ())
+        return Example("".join(texts.get("prompt", ())), targets, gold, plain=plain, golds=golds if others else ())
     if others:
         raise FieldError("answer_index", 'it gives several positions, and "prompts" have one. Keep the right one.')
     ending = spec.gap + texts["continuation"][0]

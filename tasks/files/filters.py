@@ -1,7 +1,9 @@
 """Filters that templates have besides Jinja's."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+from evalq.tasks.judging.prompts import grading_prompt, pair_prompt
 
 
 def regex_replace(text: str, pattern: str, replacement: str) -> str:
@@ -26,4 +28,9 @@ def positions(items: Iterable[object], wanted: object) -> list[int]:
     return [at for at, item in enumerate(items) if item == wanted]
 
 
-FILTERS = {each.__name__: each for each in (regex_replace, positions, without_wikihow_marks, without_extensions)}
+FILTERS: dict[str, Callable[..., object]] = {
+    each.__name__: each for each in (regex_replace, positions, without_wikihow_marks, without_extensions)
+}
+
+
+FILTERS |= {"grading_prompt": grading_prompt, "pair_prompt": pair_prompt}

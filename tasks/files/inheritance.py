@@ -27,6 +27,7 @@ def extended(fields: Fields, built_in: Mapping[str, Fields]) -> Fields:
     if not fields.get("extends"):
         return fields
     replaced = fields.keys() - {"variables", *VARIANTS}
+    replaced |= {"match", "extract"} if replaced & {"match", "extract"} else set()  # each takes the other's place
     variables = {"variables": fields["variables"]} if "variables" in fields else {}
 
     def inherited(section: Fields) -> Fields:

@@ -3,16 +3,18 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from evalq.errors import InputError, suggest
-from evalq.tasks.builtin.preparation import STEPS
+from evalq.tasks.builtin.preparation import FORMATS, STEPS
 from evalq.tasks.conditions import MAX_SAMPLES, MAX_SYSTEM, MAX_TEMPERATURE, MAX_TOKENS
 from evalq.tasks.data.yaml_file import read_yaml
 from evalq.tasks.files.inheritance import VARIANTS, Fields, members
 from evalq.tasks.files.sections import Count, Ks, Section, Text, Texts, listed
+from evalq.tasks.judging import spec as judging
+from evalq.tasks.scorers.answers import Kind
 from evalq.tasks.suites import is_suite
 from evalq.tasks.text.definition import UNPROMPTED, Shape
 
@@ -26,19 +28,28 @@ SHAPE_METRICS: dict[Shape, tuple[str, ...]] = {
     Shape.STREAM: ("perplexity",),
 }
 _PROMPTED = {"prompt", "header", "separator", "gap", "shown", "k", "demonstrations", "scorer", "few_shot", "system"}
+_PROMPTED |= {"env"}
 _SAMPLING = ("temperature", "top_p", "samples")
 _GENERATED = _PROMPTED | {"answer", "stops", "max_tokens", "instance_max_tokens", "thinking", *_SAMPLING}
+_OF_CHATS = {"messages", "tools", "calls", "judge"}
 _SHAPE_FIELDS: dict[Shape, set[str]] = {
     Shape.CHOICE: _PROMPTED
     | {"choices", "prompts", "continuation", "answer", "answer_index", "unconditional", "pairs"},
     Shape.COMPLETION: _PROMPTED | {"answer", "words"},
-    Shape.GENERATION: _GENERATED | {"match", "flexible_match", "normalize", "language"},
+    Shape.GENERATION: _GENERATED | _OF_CHATS | {"match", "flexible_match", "extract", "normalize", "language"},
     Shape.TRANSLATION: _GENERATED | {"language"},
     Shape.PERPLEXITY: {"text", "words", "bytes"},
     Shape.STREAM: {"text", "words"},
 }
 _METRIC_FIELDS = {"flexible_match": "flexible_match", "acc_uncond": "unconditional", "f1a": "pairs"}
+_CLASHES = {
+    "messages": {"prompt", "header", "shown", "demonstrations"},
+    "judge": {"match", "flexible_match", "extract", "calls", "normalize"},
+    "calls": {"match", "flexible_match", "extract", "answer"},
+    "extract": {"match"},
+}
 _OF_THE_WHOLE_TASK = {"name", "about", "topic", "note", "k", "shard_size", "extends", *VARIANTS}
+_OF_THE_WHOLE_TASK |= {"higher_is_better", "private"}
 
 
 def is_template(source: str) -> bool:
@@ -59,6 +70,12 @@ def _steps(names: list[str]) -> list[str]:
     return names
 
 
+def _format(name: str) -> str:
+    if name not in FORMATS:
+        raise ValueError(f'there is no format "{name}". Choose from {", ".join(FORMATS)}.')
+    return name
+
+
 _Rule = Literal["squad", "triviaqa", "lm-eval", "lm-eval-nq"]
 
 
@@ -75,7 +92,7 @@ class Split(Section):
     rows: Count | None = None
     hub: Text | None = None
     mirror: Mirror | None = None
-    format: Literal["bbh"] | None = None
+    format: Annotated[str, AfterValidator(_format)] | None = None
     prepare: Annotated[Texts, AfterValidator(_steps)] | None = None
 
 
@@ -106,6 +123,26 @@ class MatchRule(Section):
     ignore_punctuation: bool = False
 
 
+class Judge(Section):
+    criteria: Text | None = None
+    reference: Text | None = None
+    rubric: Texts | None = None
+    baseline: Text | None = None
+    abstain: bool = False
+    max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKENS)] = 1024
+
+    @property
+    def form(self) -> judging.Form:
+        return "pair" if self.baseline else "rubric" if self.rubric else "criteria"
+
+    @model_validator(mode="after")
+    def _has_one_form(self) -> Self:
+        others = {"pair": ("rubric", "reference", "abstain"), "rubric": ("criteria", "abstain"), "criteria": ()}
+        for name in (name for name in others[self.form] if getattr(self, name)):
+            raise ValueError(f'"{name}" does not go with "{"baseline" if self.baseline else "rubric"}". Remove one.')
+        return self
+
+
 class TaskSpec(Section):
     name: Annotated[str, Field(pattern=r"^[^\n]{1,100}$")] | None = None
     about: str = "your own task"
@@ -122,6 +159,10 @@ class TaskSpec(Section):
     encoding: Text | None = None
     metrics: Texts | None = None
     scorer: Text | None = None
+    env: Annotated[list[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]], BeforeValidator(listed)] = Field([])
+    higher_is_better: dict[str, bool] = Field({})
+    private: bool = False
+    where: Text | None = None
     part: Text | None = None
     group: Text | None = None
     contamination: Text | None = None
@@ -131,7 +172,12 @@ class TaskSpec(Section):
     words: Text | None = None
     bytes: Text | None = None
     header: str = ""
-    prompt: Text | None = None
+    prompt: str | None = None
+    messages: Text | None = None
+    tools: Text | None = None
+    calls: Text | None = None
+    judge: Judge | None = None
+    extract: Kind | None = None
     prompts: Texts | None = None
     continuation: Text | None = None
     choices: Texts | None = None
@@ -162,6 +208,28 @@ class TaskSpec(Section):
     def prompted(self) -> bool:
         return self.shape not in UNPROMPTED
 
+    @property
+    def takes_last_turn(self) -> bool:
+        """Whether a conversation's last turn is the gold answer, as nothing else says what is right."""
+        is_told = self.judge and (self.judge.criteria or self.judge.reference or self.judge.form != "criteria")
+        return bool(self.messages) and not (self.answer or self.calls or self.scorer or is_told)
+
+    @property
+    def known_metrics(self) -> tuple[str, ...]:
+        if self.judge:
+            return judging.METRICS[self.judge.form][: 1 + (self.judge.abstain or self.judge.form == "pair")]
+        return SHAPE_METRICS[self.shape]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_a_chat(cls, given: Any) -> Any:
+        """A reply in a conversation, or one for a judge, does not end with its first line."""
+        if not isinstance(given, dict) or not any(given.get(name) is not None for name in _OF_CHATS):
+            return given
+        judge: Fields = {"judge": {}} if given.get("judge") in (True, "true") else {}
+        defaults = {"shape": "generation", "stops": [], "max_tokens": 2048}
+        return given | {name: value for name, value in defaults.items() if given.get(name) is None} | judge
+
     @model_validator(mode="after")
     def _fits_its_shape(self) -> Self:
         given, shape = self.model_fields_set, self.shape
@@ -171,6 +239,13 @@ class TaskSpec(Section):
             raise ValueError(f'the shape {shape.word} needs the field "{missing[0]}". Add it.')
         if self.prompts and (other := sorted(given & {"prompt", "choices", "answer", "unconditional", "pairs"})):
             raise ValueError(f'"prompts" does not go with "{other[0]}". Remove one.')
+        for one, clashing in _CLASHES.items():
+            if one in given and (other := sorted(given & clashing)):
+                raise ValueError(f'"{one}" does not go with "{other[0]}". Remove one.')
+        if self.prompt == "" and not self.choices:
+            raise ValueError('"prompt" is empty, which only that of a choice may be. Fill it in.')
+        if self.calls and not (self.tools or self.messages):
+            raise ValueError('"calls" needs the field "tools". Add it.')
         if {"answer", "answer_index"} <= given:
             raise ValueError('"answer" and "answer_index" say the same. Keep one.')
         if self.demonstrations.same_part and not self.part:
@@ -184,7 +259,11 @@ class TaskSpec(Section):
 
     @model_validator(mode="after")
     def _metrics_can_be_computed(self) -> Self:
-        known = SHAPE_METRICS[self.shape]
+        known = self.known_metrics
+        for metric in self.higher_is_better.keys() - {*known, *(self.metrics or ())}:
+            if self.metrics or not self.scorer:
+                advice = suggest(metric, self.metrics or known, "Remove it.")
+                raise ValueError(f'"higher_is_better" has "{metric}", which is none of its metrics. {advice}')
         for metric in self.metrics or ():
             if metric not in known and not self.scorer:
                 advice = suggest(metric, known, f"Choose from {', '.join(known)}.")
@@ -201,7 +280,10 @@ class TaskSpec(Section):
         return self
 
     def _needed(self) -> tuple[str, ...]:
-        if self.shape is Shape.GENERATION and self.scorer and (self.shown or self.k == [0]):
+        if self.messages:
+            return ()
+        told = self.scorer or self.calls or (self.judge and self.judge.model_fields_set - {"max_tokens", "abstain"})
+        if self.shape is Shape.GENERATION and told and (self.shown or self.k == [0]):
             return ("prompt",)
         if self.shape is not Shape.CHOICE:
             return ("prompt", "answer") if self.prompted else ()

@@ -6,8 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from evalq.errors import InputError, UnavailableError, describe, suggest
-from evalq.tasks.builtin import bbh
-from evalq.tasks.builtin.preparation import STEPS
+from evalq.tasks.builtin.preparation import FORMATS, STEPS
 from evalq.tasks.data.sources import Sources
 from evalq.tasks.data.splits import FormOnlyError, Rows
 from evalq.tasks.data.text import MAX_FILE_BYTES, Charset, text_lines
@@ -45,7 +44,7 @@ def _find(sources: Sources, folder: Path, data: Data, split: Split) -> Rows:
     if not (hub or data.url):
         if not (paths := _matching(folder, split.file) or _matching(_BUILT_IN if data.local else folder, split.file)):
             raise InputError(f"there is no file {folder / split.file}. A path starts from the task file's folder.")
-        return _copy(sources, paths, split, split.file)
+        return replace(_copy(sources, paths, split, split.file), paths=tuple(paths))
     origin, name = f"{hub or data.url}/{split.file}", (hub or "").partition("@")[0]
     if hub and sources.data and (paths := _matching(sources.data / name, split.file)):
         return _copy(sources, paths, split, origin)
@@ -89,7 +88,7 @@ def _copy(sources: Sources, paths: list[Path], split: Split, origin: str, limit:
 def _checked(paths: list[Path], split: Split, origin: str) -> Rows:
     """A download that is not what was published is damaged, where a user's copy would be partial."""
     try:
-        rows = list(bbh.read(paths) if split.format else read_rows(paths, MAX_FILE_BYTES))
+        rows = list(FORMATS[split.format].read(paths) if split.format else read_rows(paths, MAX_FILE_BYTES))
     except InputError as error:
         raise UnavailableError(f"{paths[0]} is damaged ({error}); delete it") from error
     if split.rows not in (None, len(rows)):
@@ -118,7 +117,7 @@ def _download(sources: Sources, data: Data, split: Split) -> list[Path]:
     from evalq.tasks.data.web import web_file
 
     if not (hub := split.hub or data.hub):
-        files = [split.file.replace("*", subject) for subject in bbh.SUBJECTS] if split.format else [split.file]
+        files = FORMATS[split.format].files(split.file) if split.format else [split.file]
         return [web_file(sources, f"{data.url}/{file}") for file in files]
     if data.test.rows and "@" in hub and "*" not in split.file:  # pinned and checked, so no listing is needed
         return [hub_file(sources, hub, split.file)]

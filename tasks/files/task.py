@@ -2,16 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 from evalq.errors import InputError
 from evalq.tasks.data.sources import Sources
-from evalq.tasks.files.inheritance import Fields, extended, merged
+from evalq.tasks.files.carried import carried
+from evalq.tasks.files.inheritance import VARIANTS, Fields, extended, merged
 from evalq.tasks.files.sections import checked
 from evalq.tasks.files.spec import SHAPE_METRICS, MatchRule, Split, TaskSpec, is_template
+from evalq.tasks.judging.prompts import REVISION as JUDGE_PROMPTS
+from evalq.tasks.judging.spec import Judging
+from evalq.tasks.packing import digest, set_fields
 from evalq.tasks.prompting.decoding import THINKING_TOKENS, Decoding
 from evalq.tasks.protocols import LM_EVAL_SHARES
+from evalq.tasks.scorers import answers
 from evalq.tasks.scorers.custom import CustomScorer
 from evalq.tasks.scorers.matching import Match
 from evalq.tasks.text.benchmark import Style, TextBenchmark
@@ -19,6 +24,7 @@ from evalq.tasks.text.definition import GENERATING, Shape, TextDefinition
 from evalq.tasks.text.draws import Drawing, Examples
 
 _ON_REQUEST = (*LM_EVAL_SHARES, "chrf", "ter", "acc_uncond", "gold_probability", "macro_f1", "f1a")
+_ONLY_SHOWN = {"name", "about", "topic", "note", "k", "shard_size", "higher_is_better", "private"}
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class TaskFile:
 
         in_chat = (variant("chat"), variant("few_shot", "chat")) if spec.chat else ()
 
-        return TextBenchmark(
+        benchmark = TextBenchmark(
             spec.name or name,
             spec.about,
             tuple(sorted(set(spec.k))),
@@ -52,7 +58,18 @@ class TaskFile:
             shard_size=spec.shard_size or (256 if spec.shape in (Shape.CHOICE, Shape.COMPLETION) else 64),
             topic=spec.topic,
             size=f"{rows:,} rows" if (rows := spec.data.test.rows) else "",
+            higher_is_better=spec.higher_is_better,
+            private=spec.private,
+            is_conversation=bool(spec.messages),
+            files=None if self.trusted else partial(carried, self.path, spec.scorer, with_data=not spec.private),
         )
+        if any("data" in (fields.get(each) or ()) for each in VARIANTS):  # no one reading then has all of its data
+            return benchmark
+        definitions = [
+            set_fields(each.definition) for each in (style, benchmark.few_shot, *benchmark.chat, benchmark.lm_eval)
+        ]
+        written = {name: value for name, value in fields.items() if name not in _ONLY_SHOWN}
+        return replace(benchmark, recipe=digest([repr(written), definitions]))
 
     def _style(self, spec: TaskSpec, fixed_limit: bool, *, harness: bool = False) -> Style:
         """Without `fixed_limit`, `max_tokens` was meant for an answer alone, and thinking raises it."""
@@ -62,12 +79,26 @@ class TaskFile:
         spare = rule.spare_draw or (pool is test and not rule.self_draw)
         drawing = Drawing(rule.draw == "first", rule.same_part, spare, bool(spec.choices))
         limit = spec.max_tokens if fixed_limit or spec.max_tokens > THINKING_TOKENS else None
-        decoding = Decoding(spec.system, spec.thinking, limit, spec.temperature, spec.top_p, spec.samples)
+        decoding = Decoding(
+            None if is_template(spec.system or "") else spec.system,
+            spec.thinking,
+            limit,
+            spec.temperature,
+            spec.top_p,
+            spec.samples,
+        )
         return Style(self._definition(spec, harness), test, pool, drawing, decoding, tuple(spec.metrics or ()))
 
     def _definition(self, spec: TaskSpec, harness: bool) -> TextDefinition:
-        metrics, shape = spec.metrics or ([""] if spec.scorer else SHAPE_METRICS[spec.shape][:1]), spec.shape
-        rules = {"accuracy_normalized": "squad", **spec.normalize} if spec.shape is Shape.GENERATION else {}
+        metrics, shape = (
+            spec.metrics or ([""] if spec.scorer and not spec.judge else spec.known_metrics[:1]),
+            spec.shape,
+        )
+        usual = {} if spec.extract or spec.judge or spec.takes_last_turn else {"accuracy_normalized": "squad"}
+        rules = dict([*usual.items(), *spec.normalize.items()]) if spec.shape is Shape.GENERATION else {}
+        judge = (
+            Judging(spec.judge.form, JUDGE_PROMPTS, spec.judge.max_tokens, spec.judge.abstain) if spec.judge else None
+        )
         requested = set(metrics) & set(SHAPE_METRICS[spec.shape]) - {name for name in rules if rules[name]}
         return TextDefinition(
             shape,
@@ -87,13 +118,17 @@ class TaskFile:
             scorer=self._scorer(spec),
             unconditional=spec.unconditional,
             pairs=spec.pairs,
+            chat=bool(spec.messages or spec.tools or is_template(spec.system or "")),
+            extract=spec.extract,
+            extract_revision=answers.REVISION if spec.extract else 0,
+            judge=judge,
         )
 
     def _scorer(self, spec: TaskSpec) -> CustomScorer | None:
-        built_in = SHAPE_METRICS[spec.shape] if spec.answer or spec.answer_index else ()
+        built_in = spec.known_metrics if spec.answer or spec.answer_index or spec.judge or spec.calls else ()
         expected = [name for name in spec.metrics or () if name not in built_in]
         try:
-            return CustomScorer.read(self.path.parent, spec.scorer, expected) if spec.scorer else None
+            return CustomScorer.read(self.path.parent, spec.scorer, expected, spec.env) if spec.scorer else None
         except InputError as error:
             raise InputError(f'{self.label}, field "scorer": {error}') from None
 

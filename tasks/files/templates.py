@@ -1,5 +1,6 @@
 """Compiles a task's Jinja templates, and fills them from a row."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -21,10 +22,11 @@ _Program = Callable[[dict[str, Any]], Any]
 class Template:
     field: str
     source: str
-    kind: Literal["text", "optional", "list", "variable", "values", "pattern"] = "text"
+    kind: Literal["text", "optional", "list", "json", "variable", "values", "pattern"] = "text"
     """An `optional` text may be null. A `list` that is one `{{ expression }}` may give several texts, and such a
     `variable` any value. `values` leaves out the template's own words.
 
+    A `json` one gives its value as JSON text.
     A `pattern` is a regular expression. It is only compiled, since that too can take any amount of memory.
     """
 
@@ -87,7 +89,7 @@ class Renderer:
             for words in tree.find_all(nodes.TemplateData):
                 words.data = " "
         constant = tree.find(nodes.Name) is None
-        if expression := template.kind in ("list", "variable") and _sole_expression(tree):
+        if expression := template.kind in ("list", "json", "variable") and _sole_expression(tree):
             tree = nodes.Template([nodes.Assign(nodes.Name("value", "store"), expression, lineno=1)], lineno=1)
         compiled = self._environment.from_string(tree)
         context = Context(self._environment, {}, None, compiled.blocks)  # `render` makes one each time, which is slow
@@ -119,6 +121,8 @@ class Renderer:
                 if template.kind == "optional":
                     return []
                 raise
+            if template.kind == "json" and not isinstance(value, str | Undefined):
+                return [json.dumps(value, ensure_ascii=False, default=_printed)]
             return [_printed(item) for item in value] if isinstance(value, list) else [_printed(value)]
 
         return texts

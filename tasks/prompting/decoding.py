@@ -19,7 +19,7 @@ _GREEDY: dict[str, Any] = {"temperature": 0.0, "top_p": 1.0, "top_k": 0}
 
 Feature = Literal[
     "greedy", "temperature", "top_p", "top_k", "presence_penalty", "thinking", "no_thinking", "reasoning_effort",
-    "tools", "prefill",
+    "tools", "prefill", "first_choice",
 ]  # fmt: skip
 """What a job may ask of a model that not every model can do. "temperature" is any but 0 and 1."""
 
@@ -181,6 +181,7 @@ def unsupported(frozen: Frozen, conditions: Conditions, support: DecodingSupport
     definition, writes = frozen.definition, _writes(frozen)
     decoding, chat = Decoding(**definition.get("decoding", {})), bool(definition.get("chat"))
     wanted: dict[Feature, object] = {
+        "first_choice": definition["shape"] == "completion" and definition["metric"] != "gold_bits_per_byte",
         "tools": definition.get("tools"),
         "prefill": definition.get("prefill"),
         "greedy": writes and not decoding.temperature,

@@ -3,6 +3,7 @@
 Every back end reads its outputs here, so that a stop or a pattern never fires inside a thought on any of them.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -15,6 +16,8 @@ THOUGHT_MARKS = {
     "<seed:think>": "</seed:think>",  # Seed-OSS
     "<|channel>thought": "<channel|>",  # Gemma 4
     "<|channel|>analysis<|message|>": "<|channel|>final<|message|>",  # gpt-oss
+    "<thought>": "</thought>",  # Gemma 4 through an API, EXAONE
+    "◁think▷": "◁/think▷",  # Kimi
 }
 """What opens a thought, and what closes it. Some are special tokens, which a back end must not drop."""
 MARKS = (*THOUGHT_MARKS, *THOUGHT_MARKS.values())
@@ -41,8 +44,18 @@ def split_thought(text: str, prompt: str = "") -> tuple[str | None, str | None]:
     for opening, closing in THOUGHT_MARKS.items():
         thought, closed, answer = written.removeprefix(opening).partition(closing)
         if closed or written.startswith(opening):
-            return thought.strip(), answer.lstrip() if closed else None
+            return thought.strip(), _after_thought(answer) if closed else None
+    if written.startswith("analysis") and "assistantfinal" in written:  # gpt-oss without its special tokens
+        thought, _, answer = written.removeprefix("analysis").partition("assistantfinal")
+        return thought.strip(), _after_thought(answer)
+    if re.match(r"analysis[A-Z]", written):
+        return written.removeprefix("analysis").strip(), None
     return None, text
+
+
+def _after_thought(answer: str) -> str:
+    """Without the blank lines or the one space that follow a thought. An indent is kept, as code needs it."""
+    return re.sub(r"\A(?:\s*\n| (?! ))", "", answer) if answer.strip() else ""
 
 
 def _calls(request: Generate, text: str, answer: str, own_parser: CallParser | None) -> ParsedCalls:
@@ -71,7 +84,7 @@ def read_output(
     tools writes to its end, as a stop string could fall before or inside a call.
     """
     if thought:
-        thought, answer = thought.strip(), text.lstrip() or (None if ended == "length" else "")
+        thought, answer = thought.strip(), _after_thought(text) or (None if ended == "length" else "")
     else:
         thought, answer = (None, text) if request.keep_thought else split_thought(text, "".join(request.context[-1:]))
     if answer is None:

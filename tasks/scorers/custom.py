@@ -22,6 +22,7 @@ import numpy as np
 from evalq.errors import InputError, RetryLaterError, ScorerError, describe, suggest
 from evalq.tasks.metrics import METRICS
 from evalq.tasks.records import CAUSES
+from evalq.tasks.scorers import answers
 from evalq.tasks.scorers.score import Output, Row, Score
 
 MAX_SOURCE_BYTES = 1 << 20
@@ -34,8 +35,9 @@ _NOT_MEANS = ("macro_f1", "f1a", "balanced_accuracy", "gold_logprob")
 _IN_MODULE = {
     "reading": "coqa coqa_lm_eval drop drop_lm_eval quac record squad squad_lm_eval wsc",
     "maths": "gsm8k math500 math500_lm_eval",
-    "programs": "humaneval humaneval_chat mbpp mbpp_chat mbpp_lm_eval",
+    "programs": "humaneval humaneval_chat humaneval_lm_eval mbpp mbpp_chat mbpp_lm_eval",
     "instructions": "ifeval",
+    "judges": "judge_grades judge_prefers judge_resists",
     "ifbench": "ifbench",
     "ruler": "ruler",
     "livecodebench": "livecodebench",
@@ -44,6 +46,7 @@ _IN_MODULE = {
 BUILT_IN = {function: module for module, functions in _IN_MODULE.items() for function in functions.split()}
 """By function, its module in this package."""
 _RUN_CODE = ("programs", "livecodebench", "cruxeval")
+_UNREVISED = ("instructions", "reading")
 
 
 def runs_generated_code(definition: Mapping[str, Any]) -> bool:
@@ -62,12 +65,15 @@ class CustomScorer:
     """Those that the task file lists, and that the function must therefore give."""
     env: tuple[str, ...] = ()
     """The names of the environment variables that its process gets."""
+    revision: int = 0
+    """Of a built-in scorer's rules, so that stored responses are scored again when they change."""
 
     @classmethod
     def read(cls, folder: Path, given: str, metrics: Sequence[str], env: Sequence[str] = ()) -> "CustomScorer":
         """The scorer called `given`. Its file is checked, but not run."""
         if given in BUILT_IN:
-            return cls("", given, tuple(metrics))
+            revised = given == "wsc" or (BUILT_IN[given] not in _UNREVISED and given != "math500_lm_eval")
+            return cls("", given, tuple(metrics), revision=answers.REVISION * revised)
         file, _, function = given.rpartition(":")
         path = folder / Path(file).expanduser()
         if path.suffix != ".py" or not function.isidentifier():

@@ -1,14 +1,13 @@
-"""Judges a final answer in mathematics: by math-verify, and by the rule of Minerva (Lewkowycz et al. 2022, D.1)."""
+"""Judges a final answer in mathematics: by its value, and by the rule of Minerva (Lewkowycz et al. 2022, D.1)."""
 
 import re
-from typing import Any
 
 import regex  # type: ignore[import-untyped, unused-ignore]
 
+from evalq.tasks.scorers.answers import Answer, expression, number
 from evalq.tasks.scorers.score import Output, Row, Score, each_output
 from evalq.tasks.scorers.symbolic import parse, verify
 
-_MARKED_NUMBER = re.compile(r"(?<!#)####[ *$]*(-?\$?[0-9][0-9,]*(?:\.[0-9]+)?)[ *$%]*$", re.MULTILINE)
 _BOXED = regex.compile(r"\\(?:boxed|fbox) ?(\{(?:[^{}]++|(?1))*+\})")
 _MINERVA = re.compile(r"Final Answer: The final answer is(.*?). I hope it is correct.")
 _UNITS = (
@@ -35,14 +34,6 @@ _REWRITES = (
 )
 
 
-def _formula(latex: str) -> list[Any]:
-    return parse(f"$\\boxed{{{latex}}}$")
-
-
-def _spelled(found: list[Any]) -> str | None:
-    return str(found[-1]) if found else None
-
-
 def _last_boxed(text: str) -> str:
     return str((_BOXED.findall(text) or [""])[-1][1:-1])
 
@@ -63,26 +54,24 @@ def _minerva(answer: str, gold: str) -> bool:
     answer, gold = _normalized(answer), _normalized(gold)
     if not answer or answer == gold:
         return bool(answer)
-    return "," not in answer + gold and verify(_formula(gold), _formula(answer), float_rounding=15)
+    return "," not in answer + gold and verify(expression.formula(gold), expression.formula(answer), float_rounding=15)
+
+
+def _by_value(found: Answer | None, **more: bool) -> Score:
+    values = {"math_verify": bool(found and found.correct), **more}
+    return Score(values, found.text if found else None, vote=found.value if found else None)
 
 
 @each_output
 def gsm8k(row: Row, output: Output) -> Score:
-    """A line that ends in `#### 18` is the answer, as the demonstrations teach. Otherwise math-verify finds it."""
-    marked = _MARKED_NUMBER.search(output.written)
-    found = parse(re.sub("[$,]", "", marked[1]) if marked else output.written)
-    gold = parse(str(row["answer"]).rpartition("####")[2].replace(",", ""))
-    return Score({"math_verify": verify(gold, found)}, _spelled(found))
+    return _by_value(number.read(output.written, [str(row["answer"]).rpartition("####")[2]]))
 
 
 @each_output
 def math500(row: Row, output: Output) -> Score:
-    """The answer is Minerva's closing sentence, or else the last box. Without either, math-verify finds it."""
-    stated, gold = _stated(output.written), str(row["answer"])
-    answer = (_last_boxed(stated) or stated.strip("$")) if stated else _last_boxed(output.written)
-    found = parse(stated) if "$" in answer.replace("\\$", "") else _formula(answer) if answer else parse(output.written)
-    right = "".join(answer.split()) == "".join(gold.split()) or verify(_formula(gold), found)
-    return Score({"math_verify": right, "exact_match": _minerva(stated or answer, gold)}, _spelled(found))
+    """`exact_match` reads Minerva's closing sentence, or else the last box."""
+    gold, stated = str(row["answer"]), _stated(output.written) or _last_boxed(output.written)
+    return _by_value(expression.read(output.written, [gold]), exact_match=_minerva(stated, gold))
 
 
 @each_output

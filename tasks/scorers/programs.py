@@ -1,58 +1,53 @@
 """Judges generated code by running it with its benchmark's tests."""
 
 import re
-from textwrap import dedent
 
+from evalq.tasks.records import Cause
 from evalq.tasks.scorers import execution
+from evalq.tasks.scorers.answers import code
 from evalq.tasks.scorers.score import Output, Row, Score, each_output
 
-_BLOCK = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)(?:```[ \t\r]*$|\Z)", re.DOTALL | re.MULTILINE)
+
+def tested(program: str | None, *tests: str) -> Score:
+    """The score of a program, or of a reply in which none was found. Its answer says how the run ended."""
+    if program is None:
+        return Score({"pass@1": False}, None, votes=False)
+    outcome = execution.run("\n".join([program, *tests]))
+    cause: Cause | None = "over_limit" if outcome.startswith(execution.STOPPED) else None
+    return Score({"pass@1": outcome == execution.PASSED}, outcome, cause=cause, votes=False)
 
 
-def tested(*parts: str) -> Score:
-    outcome = execution.run("\n".join(parts))
-    return Score({"pass@1": outcome == execution.PASSED}, outcome, votes=False)
-
-
-def _code_in(reply: str, tests: str) -> str:
-    """The last fenced block that defines a function which the tests call. Failing that the first block, or all."""
-    blocks: list[str] = _BLOCK.findall(reply) or [reply]
-    called = set(re.findall(r"(\w+) ?\(", tests))
-    defining = [block for block in blocks if called & set(re.findall(r"^\s*def (\w+)", block, re.MULTILINE))]
-    return dedent(defining[-1]) if defining else blocks[0]
-
-
-def _humaneval(row: Row, program: str) -> Score:
+def _humaneval(row: Row, program: str | None) -> Score:
     return tested(program, row["test"], f"check({row['entry_point']})")
-
-
-def _mbpp(row: Row, program: str) -> Score:
-    return tested(program, row.get("test_setup_code") or "", *row["test_list"])
 
 
 @each_output
 def humaneval(row: Row, output: Output) -> Score:
-    return _humaneval(row, row["prompt"] + output.written)
+    """The output continues the prompt. What follows the function, such as the model's own examples, is left out."""
+    whole = row["prompt"] + output.written
+    program = code.program(whole, [row["entry_point"]])
+    return _humaneval(row, f"{row['prompt']}\n{program}" if program else whole)
 
 
 @each_output
 def humaneval_chat(row: Row, output: Output) -> Score:
-    """The prompt comes first for its imports and helpers. A reply may give the whole function, or only its body."""
-    code = _code_in(output.written, f"{row['entry_point']}(")
-    futures = re.findall(r"^from __future__ import .*\n", code, re.MULTILINE)  # Python takes these only at the top
-    for line in futures:
-        code = code.replace(line, "")
-    return _humaneval(row, "".join(futures) + row["prompt"] + "\n" + code)
+    return _humaneval(row, code.completed(row["prompt"], output.written, row["entry_point"]))
+
+
+@each_output
+def humaneval_lm_eval(row: Row, output: Output) -> Score:
+    return _humaneval(row, row["prompt"] + output.written)
 
 
 @each_output
 def mbpp(row: Row, output: Output) -> Score:
-    return _mbpp(row, output.written)
+    tests = [row.get("test_setup_code") or "", *row["test_list"]]
+    called = set(re.findall(r"\b[A-Za-z_]\w*", "\n".join(tests)))
+    # Code that lacks the function is a wrong answer, and prose is none.
+    return tested(code.program(output.written, called) or code.program(output.written, ()), *tests)
 
 
-@each_output
-def mbpp_chat(row: Row, output: Output) -> Score:
-    return _mbpp(row, _code_in(output.written, "\n".join(row["test_list"])))
+mbpp_chat = mbpp
 
 
 @each_output

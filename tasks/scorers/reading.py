@@ -11,6 +11,11 @@ from evalq.tasks.scorers.score import Row
 
 NO_ANSWER = "unanswerable"
 Scores = dict[str, float]
+_FUNCTION_WORDS = (
+    "he she it they him her them his its their i you we this that is was were are be had has have did not and but or "
+    "of to in on at for with because so when as by from"
+)
+_NO_NOUNS = set(_FUNCTION_WORDS.split())
 _normalized = RULES["squad"]
 
 
@@ -92,9 +97,14 @@ def record(row: Row, output: str) -> Scores:
 
 @_scorer
 def wsc(row: Row, output: str) -> Scores:
-    """As in T5, an output names the candidate if the words of either are among the other's. No words are wrong."""
-    said, candidate = (set(_normalized(text.replace("'s", "")).split()) for text in (output, row["span1_text"]))
-    return {"accuracy": float(bool(said) and (said <= candidate or candidate <= said) == bool(row["label"]))}
+    """As in T5, an output names the candidate if the words of either are among the other's.
+
+    Where the candidate is not the referent, the output must name something else of the passage. Nonsense is wrong.
+    """
+    texts = output, row["span1_text"], row["text"], row["span2_text"]
+    said, candidate, passage, pronoun = (set(_normalized(text.replace("'s", "")).split()) for text in texts)
+    names_it, names_another = said <= candidate or candidate <= said, said <= passage and said - pronoun - _NO_NOUNS
+    return {"accuracy": float(bool(said) and (names_it if row["label"] else not names_it and bool(names_another)))}
 
 
 def _is_number(word: str) -> bool:

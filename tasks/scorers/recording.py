@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from evalq.tasks.metrics import METRICS
 from evalq.tasks.prompting.decoding import Decoding
@@ -42,7 +43,7 @@ def _with_score(record: Record, score: Score, headline: str) -> Record:
             instance = replace(instance, answer=_answer(score), cause=None if score.answer else "no_answer")
             vote = score.vote or _answer(score)
         instance = replace(instance, cause=score.cause or instance.cause)
-    instance = replace(instance, scores=scores, explanation=score.explanation)
+    instance = replace(instance, scores=scores, explanation=score.explanation or instance.explanation)
     statistics = record.statistics | values | score.sums
     return replace(record, instance=instance, statistics=statistics, custom=tuple(values), vote=vote)
 
@@ -63,30 +64,55 @@ def instance_record(
     own: Score | Sequence[Score] | None = None,
     *,
     cut_on_purpose: bool = False,
+    unanswered: Cause | None = None,
 ) -> Record:
     """An instance's record. There is one of `records` for `each_sample`, and `own` is from the task's own scorer.
 
-    With `cut_on_purpose`, an output is ended as soon as it cannot be right, so its end is not why it is wrong.
+    With `cut_on_purpose`, an output is ended as soon as it cannot be right, so its end is not why it is wrong. With
+    `unanswered`, the responses only stand in for some that were never given.
     """
     voting = True
     if isinstance(own, Sequence):
         voting = any(score.extracts for score in own) and all(score.votes for score in own)
         pairs = zip(records, own, strict=True)
         records = [_with_score(_without_whole_texts(record, headline), score, headline) for record, score in pairs]
+    blocked = [output.finish_reason == "blocked" for output in exchange.generated] or [False]
+    lost: list[Cause | None] = [unanswered or ("blocked" if each else None) for each in blocked]
+    records = [_as_lost(record, cause) for record, cause in zip(records, lost, strict=True)]
     for record, output in zip(records, exchange.generated if decoding.thinking else (), strict=False):
         record.statistics["unfinished_thought"] = record.statistics["weight"] * output.unfinished_thought
     record = merged(records, headline, voting=voting) if len(records) > 1 else records[0]
     if isinstance(own, Score):
-        record, records = _with_score(record, own, headline), [_with_score(each, own, headline) for each in records]
+        record = _as_lost(_with_score(record, own, headline), lost[0] if all(lost) else None)
+        records = [_as_lost(_with_score(each, own, headline), cause) for each, cause in zip(records, lost, strict=True)]
     outputs: Sequence[Generated | None] = exchange.generated or [None]
     causes = [_cause(each.instance, one, cut_on_purpose) for each, one in zip(records, outputs, strict=True)]
     return _with_causes(record, causes)
+
+
+def _as_lost(record: Record, cause: Cause | None) -> Record:
+    """The record of an output that the model never gave. It earns nothing, whatever a scorer makes of no text."""
+    if cause is None:
+        return record
+    gains = {
+        METRICS[name].needs[0]
+        for name in (*METRICS, *record.statistics)
+        if METRICS[name].higher_is_better and METRICS[name].kind in ("share", "score")
+    }
+    zeros = {name: 0.0 for name, value in record.statistics.items() if name in gains and not isinstance(value, list)}
+    scores = {name: zeros.get(name, value) for name, value in record.instance.scores.items()}
+    instance = replace(record.instance, correct=False, cause=cause, scores=scores, answer=None)
+    return replace(record, instance=instance, statistics=record.statistics | zeros, vote=None)
 
 
 def _cause(instance: Instance, output: Generated | None, cut_on_purpose: bool) -> Cause | None:
     """How an output ended says more than what a scorer missed in it."""
     if instance.correct:
         return None
+    if instance.cause in ("too_long", "blocked") or (output and output.finish_reason == "blocked"):
+        return "too_long" if instance.cause == "too_long" else "blocked"
+    if output and output.malformed_calls and output.finish_reason != "length":
+        return "bad_call"
     if output and output.finish_reason == "length" and (output.unfinished_thought or not cut_on_purpose):
         return "cut_off"
     return instance.cause
@@ -120,3 +146,18 @@ def count_outputs(exchanges: Sequence[Exchange], decoding: Decoding) -> dict[str
         "thinking": decoding.thinking,
         "forced": any(exchange.forced_thought for exchange in exchanges),
     }
+
+
+def with_lengths(records: Sequence[Record], exchanges: Sequence[Exchange]) -> list[Record]:
+    """A shard's records with the mean length of their outputs. Tokens count only if every output's are known."""
+    counted = all(output.tokens is not None for exchange in exchanges for output in exchange.generated)
+
+    def lengths(outputs: Sequence[Generated]) -> Statistics:
+        texts = (
+            each.text + (each.thought or "") + "".join(call.arguments for call in each.tool_calls) for each in outputs
+        )
+        tokens = {"output_tokens": fmean([each.tokens or 0 for each in outputs] or [0])} if counted else {}
+        return {"output_characters": fmean([*map(len, texts)] or [0]), **tokens}
+
+    pairs = zip(records, exchanges, strict=True)
+    return [replace(record, statistics=record.statistics | lengths(exchange.generated)) for record, exchange in pairs]

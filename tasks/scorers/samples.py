@@ -10,7 +10,7 @@ from typing import Any
 from evalq.tasks.records import Record, Statistics
 
 _USUAL_KS = (1, 2, 4, 5, 8, 10, 16, 32, 64, 100, 128, 256, 512)
-_OF_A_SAMPLE = ("answer", "thought", "finish_reason", "explanation")
+_OF_A_SAMPLE = ("answer", "thought", "finish_reason", "explanation", "tool_calls")
 
 
 def pass_at_k(right: Sequence[bool]) -> dict[str, float]:

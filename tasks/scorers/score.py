@@ -23,12 +23,20 @@ class Output(str):
     """The same text, with the white space around it."""
     thought: str | None
     finish_reason: FinishReason | None
+    tool_calls: list[dict[str, Any]]
+    """The `name` and the `arguments` of each call."""
+    malformed_calls: list[str]
+    """The text of each call that could not be parsed."""
+    answer: str | None = None
+    """What the task's `extract` found in it."""
 
     @classmethod
     def of(cls, response: Generated | str) -> Self:
         response = Generated(response, None) if isinstance(response, str) else response
         output = cls(response.text.strip())
         output.written, output.thought, output.finish_reason = response.text, response.thought, response.finish_reason
+        output.tool_calls = [call.as_json() for call in response.tool_calls]
+        output.malformed_calls = list(response.malformed_calls)
         return output
 
 

@@ -1,10 +1,14 @@
 """Freezes a text benchmark: picks its instances, draws their demonstrations and cuts them into shards."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
+from hashlib import sha256
 from itertools import islice
+from pathlib import Path
 
+from evalq.errors import InputError
 from evalq.tasks.benchmark import Frozen, Shard
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
@@ -46,6 +50,13 @@ class TextBenchmark:
     shard_size: int
     topic: str
     size: str
+    is_conversation: bool = False
+    higher_is_better: dict[str, bool] = field(default_factory=dict)
+    private: bool = False
+    recipe: str = ""
+    """A hash of all that its file says about prompts and scores."""
+    files: Callable[[Iterable[Path]], dict[str, str]] | None = None
+    """Of a user's task: the files that travel with its results, given its data files."""
 
     @property
     def metric(self) -> str:
@@ -53,7 +64,7 @@ class TextBenchmark:
 
     @property
     def zero_shot_only(self) -> bool:
-        return self.style.definition.shape in UNPROMPTED
+        return self.style.definition.shape in UNPROMPTED or self.is_conversation
 
     def texts(self, sources: Sources, conditions: Conditions) -> dict[str, str]:
         return _texts(self._style(0, conditions).test(sources, None))
@@ -65,7 +76,20 @@ class TextBenchmark:
 
     def freeze(self, sources: Sources, ks: Sequence[int], conditions: Conditions) -> list[Frozen]:
         read = cache(lambda reader: reader(sources, conditions.limit))
-        return [self._freeze(read, k, conditions) for k in ks]
+        hashed = cache(lambda reader: sha256(json.dumps(read(reader).split.rows, default=str).encode()).hexdigest())
+
+        def frozen(k: int) -> Frozen:
+            style = self._style(k, conditions)
+            readers = [style.test, style.pool] if k and self.files else [style.test]
+            return replace(
+                self._freeze(read, k, conditions),
+                version=self.recipe and digest([self.recipe, *map(hashed, readers)])[:16],
+                higher_is_better=self.higher_is_better,
+                private=self.private,
+                files=self.files(path for each in readers for path in read(each).split.paths) if self.files else {},
+            )
+
+        return list(map(frozen, ks))
 
     def _style(self, k: int, conditions: Conditions) -> Style:
         if conditions.rules.prompts == "lm-eval":
@@ -76,6 +100,8 @@ class TextBenchmark:
     def _freeze(self, read: Callable[[SplitReader], Examples], k: int, conditions: Conditions) -> Frozen:
         protocol, style = conditions.rules, self._style(k, conditions)
         test, stream = read(style.test), style.definition.shape is Shape.STREAM
+        if k and test.at(0).messages:
+            raise InputError(f"{self.name} has whole conversations, so it takes no demonstrations. Use --k 0.")
         pool = read(style.pool) if k else test
         size = len(test.rows)
         order = shuffled(size, conditions.seed, "instances") if protocol.shuffled and not stream else range(size)
@@ -97,7 +123,9 @@ class TextBenchmark:
             window=protocol.text_window,
             max_length=conditions.max_length,
             overflow=protocol.overflow,
-            chat=conditions.chat_template and not self.zero_shot_only,
+            chat=(conditions.chat_template or style.definition.chat) and style.definition.shape not in UNPROMPTED,
+            tools=any(test.at(one.instance).tools for one in draws),
+            prefill=any(_is_started(test.at(one.instance).messages) for one in draws),
         )
         partial, origin = test.split.partial, test.split.origin
         notes = (
@@ -113,6 +141,10 @@ class TextBenchmark:
         stored = set_fields(definition) | ({"decoding": decoding} if decoding else {})
         frozen = Frozen(k, stored, tuple(shards), kept, bool(partial), rows=rows, split=origin, metrics=style.metrics)
         return frozen if stream else replace(frozen, row_ids=_row_ids(test, draws))
+
+
+def _is_started(messages: str | None) -> bool:
+    return bool(messages) and json.loads(str(messages))[-1]["role"] == "assistant"
 
 
 def _name(test: Examples, zero_shot: Examples) -> str:

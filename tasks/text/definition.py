@@ -5,6 +5,8 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from evalq.errors import InputError
+from evalq.tasks.judging.spec import Brief, Judging
+from evalq.tasks.scorers.answers import Kind
 from evalq.tasks.scorers.custom import CustomScorer
 from evalq.tasks.scorers.matching import Match
 
@@ -57,6 +59,13 @@ class Example:
     """All the right options, where there are several."""
     size: int | None = None
     """The bytes that a text counts for, if not its own."""
+    messages: str | None = None
+    """A whole conversation in OpenAI's form, as JSON text. `context` is then its transcript."""
+    tools: tuple[str, ...] = ()
+    system: str | None = None
+    calls: str | None = None
+    """The accepted tool calls, as JSON text."""
+    brief: Brief | None = None
 
     @property
     def demonstration(self) -> Demonstration:
@@ -95,6 +104,13 @@ class TextDefinition:
     """A bare prompt after which each option is scored too, to discount what is likely whatever the question."""
     pairs: bool = False
     """The options are pairs, and one of each pair is chosen."""
+    extract: Kind | None = None
+    """The extractor that finds a generated answer, in the place of `match`."""
+    extract_revision: int = 0
+    judge: Judging | None = None
+    tools: bool = False
+    """Whether instances may offer tools. `prefill` says the same of a start of the assistant's turn."""
+    prefill: bool = False
 
 
 @dataclass(frozen=True)

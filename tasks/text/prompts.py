@@ -1,12 +1,14 @@
 """Joins demonstrations and an instance into a prompt that fits the context length."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cache
 from itertools import accumulate
 
 from evalq.tasks.prompting.chat import ChatFormat
-from evalq.tasks.requests import Conversation, Tokenizing
+from evalq.tasks.prompting.conversations.messages import read_messages
+from evalq.tasks.requests import Conversation, Message, Tokenizing, Turn
 from evalq.tasks.text.definition import GENERATING, Demonstration, Example, TextDefinition
 
 
@@ -14,13 +16,18 @@ def header_of(definition: TextDefinition, example: Example) -> str:
     return definition.header if example.header is None else example.header
 
 
+_BARE = Example("", ())
+
+
 def joined(definition: TextDefinition, header: str, shown: Sequence[Demonstration], context: str) -> str:
     return header + definition.separator.join([*map("".join, shown), context])
 
 
-def _turns(header: str, shown: Sequence[Demonstration], context: str) -> list[str]:
+def _turns(example: Example, header: str, shown: Sequence[Demonstration], context: str) -> list[Turn]:
     first, *rest = [*(turn for question, answer in shown for turn in (question, answer.strip())), context]
-    return [header + first, *rest]
+    turns: Sequence[Turn] = read_messages(json.loads(example.messages)) if example.messages else [header + first, *rest]
+    has_system = isinstance(turns[0], Message) and turns[0].role in ("system", "developer")
+    return [Message("system", example.system), *turns[has_system:]] if example.system else list(turns)
 
 
 class Prompter:
@@ -28,16 +35,20 @@ class Prompter:
 
     def __init__(self, definition: TextDefinition, model: Tokenizing, chat: ChatFormat | None) -> None:
         self._definition, self._model, self._chat = definition, model, chat
-        bare = self._count("", [], "?")
-        self._size = cache(lambda demonstration: self._count("", [demonstration], "?") - bare)
+        bare = self._count(_BARE, "", [], "?")
+        self._size = cache(lambda demonstration: self._count(_BARE, "", [demonstration], "?") - bare)
 
-    def _render(self, header: str, shown: Sequence[Demonstration], context: str, *, writes: bool) -> str:
+    def _render(
+        self, example: Example, header: str, shown: Sequence[Demonstration], context: str, *, writes: bool
+    ) -> str:
         if self._chat is None:
             return joined(self._definition, header, shown, context)
-        return (self._chat.to_write if writes else self._chat.to_score)(_turns(header, shown, context))
+        render = self._chat.to_write if writes else self._chat.to_score
+        return render(_turns(example, header, shown, context), example.tools)
 
-    def _count(self, header: str, shown: Sequence[Demonstration], context: str) -> int:
-        return self._model.count((self._render(header, shown, context, writes=self._definition.shape in GENERATING),))
+    def _count(self, example: Example, header: str, shown: Sequence[Demonstration], context: str) -> int:
+        writes = self._definition.shape in GENERATING
+        return self._model.count((self._render(example, header, shown, context, writes=writes),))
 
     def continuation(self, target: str) -> str:
         """A target as it follows its prompt. In a chat, the template decides whether a space comes first."""
@@ -48,7 +59,7 @@ class Prompter:
         header, contexts = header_of(self._definition, example), example.contexts or (example.context,)
 
         def count(shots: int) -> int:
-            return max(self._count(header, shown[:shots], context) for context in contexts)
+            return max(self._count(example, header, shown[:shots], context) for context in contexts)
 
         shots = len(shown)
         if shots and self._definition.overflow == "drop":
@@ -63,10 +74,11 @@ class Prompter:
     def to_score(self, example: Example, shown: Sequence[Demonstration]) -> list[str]:
         """The prompt that each of the example's targets follows."""
         header, contexts = header_of(self._definition, example), example.contexts or (example.context,)
-        prompts = [self._render(header, shown, context, writes=False) for context in contexts]
+        prompts = [self._render(example, header, shown, context, writes=False) for context in contexts]
         return prompts if example.contexts else prompts * len(example.targets)
 
     def to_write(self, example: Example, shown: Sequence[Demonstration]) -> tuple[str, Conversation | None]:
         """The prompt from which the model writes, and in a chat the conversation that it stands for."""
-        parts = header_of(self._definition, example), shown, example.context
-        return self._render(*parts, writes=True), self._chat.conversation(_turns(*parts)) if self._chat else None
+        parts = example, header_of(self._definition, example), shown, example.context
+        conversation = self._chat.conversation(_turns(*parts), example.tools) if self._chat else None
+        return self._render(*parts, writes=True), conversation

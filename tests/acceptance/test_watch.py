@@ -94,7 +94,7 @@ def test_the_trainer_callback(user, monkeypatch, caplog):
 
     for name, value in user.environment.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setenv("STARTED_FOR", str(user.folder))
+    monkeypatch.setenv("PYTHON_STARTED_FOR", str(user.folder))
     callback = EvalqCallback(task="lambada", k=0, limit=4)
     trainer(user.folder / "run", callback).train()
     assert callback.wait()

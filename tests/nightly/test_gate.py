@@ -67,7 +67,7 @@ def test_an_early_stop_is_labelled_and_kept_off_the_leaderboard_of_full_runs(run
     out, _ = run("gate", "base", "new", *WORK, "--format", "md", code=1)
     assert "128 of 1,024" in out
     assert "stopped early" in out
-    assert "an early look" in run("report", "new")[0]
+    assert "an interim analysis" in run("report", "new")[0]
     (early,) = evalq.status().results
     full, limited = (inprocess.evaluate("new", task="lambada", k=0, limit=n).results[0] for n in (None, 128))
     assert len({RunIds.of("evalq", each.run).leaderboard for each in (early, full, limited)}) == 3
@@ -117,7 +117,7 @@ def test_a_suites_tables_grow_together_and_the_nightly_limit_is_lifted(run, user
         (suite / f"{name}.csv").write_text("x,y\n" + "".join(f"{at},{'ab'[at % 2]}\n" for at in range(200)))
     submitter = gating.SequentialSubmitter.within(None, {"task": "amlb", "k": 1})
     assert [task.conditions.limit for task in submitter.frozen[0]] == [64]
-    assert [task.conditions.limit for task in submitter.looks["amlb", 1]] == [64, None]
+    assert [task.conditions.limit for task in submitter.steps["amlb", 1]] == [64, None]
     assert {work.limit for work in gating.SequentialSubmitter.within(None, {"suite": "nightly"}).work} == {None}
 
 

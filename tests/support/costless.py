@@ -16,7 +16,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from evalq.errors import DivergedError, ModelError, TooLargeError
-from evalq.tasks.requests import Generate, Generated, Request, Response, Score, Scored
+from evalq.tasks.prompting.outputs import read_output
+from evalq.tasks.requests import Conversation, Generate, Request, Response, Score, Scored
 from evalq.workers.backends.checkpoint import TransformersBackend
 
 ENVIRONMENT = {
@@ -26,7 +27,9 @@ ENVIRONMENT = {
 
 
 def checkpoint(folder: Path, **behaviour: Any) -> Path:
-    """`skill` is the share it gets right, and `says` its wrong answer. `crash_on` and `hang_on` are texts.
+    """`skill` is the share it gets right, and `says` its wrong answer, or `replies` one for each cue in a prompt.
+
+    `crash_on` and `hang_on` are texts.
 
     A shard takes `seconds`, and goes on while the file `wait_while` exists. Calls are appended to the file `journal`.
     """
@@ -73,8 +76,9 @@ class Costless:
     def is_token(self, text: str) -> bool:
         return False
 
-    def chat(self, turns: Sequence[str]) -> str:
-        return "\n".join(turns)
+    def chat(self, turns: Sequence[str], **options: Any) -> str:
+        conversation = Conversation(tuple(turns), **options)
+        return "\n".join([*conversation.tools, *(message.content for message in conversation.transcript)])
 
     def answer(self, requests: Sequence[Request], *, window: int, keep_start: bool = True) -> list[Response]:
         config, text = self._config, repr(requests)
@@ -98,7 +102,10 @@ class Costless:
     def _respond(self, request: Request) -> Response:
         difficulty, skill = zlib.crc32(repr(request).encode()) / 2**32, self._config.get("skill", 0.5)
         if isinstance(request, Generate):
-            return Generated(self._config.get("says", "nothing"), request.stops[0])
+            replies = (text for cue, text in self._config.get("replies", {}).items() if cue in request.context[-1])
+            return read_output(
+                request, next(replies, self._config.get("says", "nothing")) + "".join(request.stops[:1]), "eos"
+            )
         right = difficulty < skill
         predicted = request.continuation if right and isinstance(request, Score) else self._config.get("says", " no")
         return Scored(-(0.1 + difficulty) / (0.1 + skill), 1, right, right, predicted)

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
-from evalq.results.records.exchanges import unanswered
 from evalq.results.records.storage import store
 from evalq.scheduler.ledger import leases, responses, submissions
 from evalq.scheduler.ledger.database import Ledger
@@ -20,13 +19,12 @@ from evalq.scheduler.queue.plan import FrozenTask, jobs_for
 from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.sources import Sources
-from evalq.tasks.evaluation import question_keys
-from evalq.tasks.packing import unpack
 from evalq.tasks.records import Outcome
 from evalq.workers.backends.base import LoadedModel
-from evalq.workers.children import model_process
-from evalq.workers.children.messages import AskModel, RunScorer
+from evalq.workers.children.asking import Asker
+from evalq.workers.children.messages import AskJudge, AskModel
 from evalq.workers.children.scorer_process import run_scorer
+from evalq.workers.runtime import stages
 from tests.support import costless
 
 WORKER = Profile("one", "host", 0, "cpu", VERSION, code_execution=True)
@@ -56,19 +54,20 @@ def submit(ledger: Ledger, model: ResolvedModel, work: Sequence[FrozenTask], **o
 
 
 def answer(ledger: Ledger, lease: Lease, model: Any = None) -> bool:
-    """Commit the responses that a shard lacks, from the costless model or from `model`."""
-    stored = responses.read(ledger, lease.responses, lease.spec.key, lease.fresh)
-    questions = question_keys(lease.definition, unpack(lease.blob))
-    missing = unanswered(questions, [batch.questions for batch in stored.batches])
-    loaded = LoadedModel(model or costless.Costless({}), {"device": "cpu"})
-    order = AskModel(lease.definition, lease.blob, missing)
-    return leases.commit_responses(ledger, lease, model_process.answer(loaded, order, print) if missing else None)
+    """Commit the responses or the judgments that a shard lacks, from the costless model or from `model`."""
+    (order, _), finished, answered = stages.next_order(ledger, lease), [], None
+    if isinstance(order, AskJudge if lease.judging else AskModel):
+        answered = Asker(LoadedModel(model or costless.Costless({}), {"device": "cpu"})).answer(order, finished.append)
+    if finished:
+        leases.commit_outputs(ledger, lease, stages.written(finished))
+    if lease.slices > 1:
+        return leases.commit_slice(ledger, lease)
+    return leases.commit_responses(ledger, lease, None if lease.judging else answered)
 
 
 def score_all(ledger: Ledger, scorer: Callable[[Lease], Outcome] | None = None) -> None:
     while lease := leases.claim(ledger, WORKER, 60, "scorer"):
-        stored = responses.read(ledger, lease.responses, lease.spec.key, lease.fresh)
-        order = RunScorer(lease.definition, lease.blob, stored.batches)
+        order, stored = stages.next_order(ledger, lease)
         leases.commit_records(ledger, lease, store(scorer(lease)) if scorer else run_scorer(order, id), stored)
 
 

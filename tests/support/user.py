@@ -20,7 +20,12 @@ class User:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.home = folder, folder / "home"
         # The marker is a name of its own, since the model's process is not given the EVALQ_ settings.
-        self.environment = {**os.environ, **environment, "EVALQ_HOME": str(self.home), "STARTED_FOR": str(folder)}
+        self.environment = {
+            **os.environ,
+            **environment,
+            "EVALQ_HOME": str(self.home),
+            "PYTHON_STARTED_FOR": str(folder),
+        }
         self._started: list[subprocess.Popen[bytes]] = []
 
     def __enter__(self) -> Self:
@@ -76,7 +81,7 @@ class User:
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get("STARTED_FOR") == str(self.folder) and (
+                if process.environ().get("PYTHON_STARTED_FOR") == str(self.folder) and (
                     not module or module in process.cmdline()
                 ):
                     found.append(process)

@@ -100,6 +100,8 @@ class LoadedModel:
     """The device and the libraries' versions, which are recorded with every response."""
     unchanged: Callable[[], bool] = lambda: True
     """Whether it still is the model that was loaded. If not, its last responses are thrown away."""
+    steadiest_temperature: float = 0.0
+    """That at which it judges. A hosted reasoning model takes only 1."""
 
 
 class Backend(ABC):

@@ -1,11 +1,13 @@
 """A child process's end of the socket to its worker. The child can be killed at any moment."""
 
+import queue
 import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
@@ -14,6 +16,8 @@ from evalq.errors import CannotLoadError, EvalqError, RetryLaterError, UnusableM
 from evalq.workers.children.messages import Failure, Progress
 
 _REPORT_SECONDS = 0.25
+Tell = Callable[[object], None]
+"""Sends a message that belongs to the call at hand."""
 
 
 class Channel:
@@ -26,22 +30,40 @@ class Channel:
         self._reported, self._waiting = 0.0, False
         threading.Thread(target=self._keep_alive, daemon=True).start()
 
-    def serve(self, handle: Callable[[Any], object]) -> NoReturn:
-        """Reply to each message with what `handle` gives, or with a `Failure`."""
-        while True:
-            try:
-                message = self._connection.recv()
-            except EOFError:
-                processes.exit_now(0)
-            try:
-                self.send(handle(message))
-            except Exception as error:
-                self.send(_failure(error))
+    def serve(self, handle: Callable[[Any, Tell], object]) -> NoReturn:
+        """Reply to each call with what `handle` gives, or a `Failure`. One that goes `beside` others gets a thread."""
+        in_turn: queue.SimpleQueue[tuple[int, object]] = queue.SimpleQueue()
 
-    def send(self, message: object) -> None:
+        def reply(call: int, message: object) -> None:
+            tell = partial(self.send, call=call)
+            try:
+                tell(handle(message, tell))
+            except Exception as error:
+                tell(_failure(error))
+
+        def listen() -> None:
+            try:
+                while True:
+                    call, message = self._connection.recv()
+                    if getattr(message, "beside", False):
+                        threading.Thread(target=reply, args=(call, message), daemon=True).start()
+                    else:
+                        in_turn.put((call, message))
+            except (EOFError, OSError):
+                processes.exit_now(0)
+            finally:
+                traceback.print_exc()
+                processes.exit_now(1)
+
+        threading.Thread(target=listen, daemon=True).start()
+        while True:
+            reply(*in_turn.get())
+
+    def send(self, message: object, call: int | None = None) -> None:
+        """Without a `call`, it is for all that are open."""
         with self._lock:
             self._waiting = False
-            self._connection.send(message)
+            self._connection.send((call, message))
 
     def progress(self, share: float) -> None:
         if time.monotonic() - self._reported > _REPORT_SECONDS:
@@ -56,7 +78,7 @@ class Channel:
             time.sleep(_REPORT_SECONDS)
             with self._lock:
                 if self._waiting:
-                    self._connection.send(Progress())
+                    self._connection.send((None, Progress()))
 
 
 def _failure(error: Exception) -> Failure:

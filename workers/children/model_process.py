@@ -2,77 +2,31 @@
 
 import json
 import sys
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any
 
-from evalq.errors import ModelError
-from evalq.results.records.exchanges import Answered, Batch
-from evalq.results.records.scores import Cost
 from evalq.scheduler.models.refs import DEFAULT_BACKEND
-from evalq.tasks.evaluation import ask, question_keys
-from evalq.tasks.packing import unpack
-from evalq.tasks.requests import Model
 from evalq.workers.backends import backend_named
-from evalq.workers.backends.base import LoadedModel, Setup
+from evalq.workers.backends.base import Setup
 from evalq.workers.children import spinning
-from evalq.workers.children.channel import Channel
-from evalq.workers.children.messages import AskModel, Failure, LoadModel, Progress, ReadAhead
-
-_CHANGED = Failure("interrupted", "the model changed while it was in use")
-
-
-class _Timed:
-    """A model that counts the time spent in its methods."""
-
-    def __init__(self, model: Model) -> None:
-        self.seconds, self._model = 0.0, model
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._model, name)
-
-        def timed(*arguments: Any, **options: Any) -> Any:
-            start = time.perf_counter()
-            try:
-                return found(*arguments, **options)
-            finally:
-                self.seconds += time.perf_counter() - start
-
-        return timed if callable(found) else found
-
-
-def answer(loaded: LoadedModel, order: AskModel, on_progress: Callable[[float], None]) -> Answered | Failure:
-    model, shard = loaded.model, unpack(order.blob)
-    model.on_progress = on_progress
-    timed, asked, computed, written = _Timed(model), model.asked, model.path.computed, getattr(model, "written", 0)
-    try:
-        exchanges = ask(order.definition, shard, order.positions, cast(Model, timed))
-    except ModelError:
-        if loaded.unchanged():
-            raise
-        return _CHANGED
-    keys = list(question_keys(order.definition, shard))
-    batch = Batch.of({keys[at]: exchange for at, exchange in exchanges.items()})
-    cost = Cost(
-        timed.seconds,
-        model.asked - asked,
-        model.path.computed - computed,
-        model.path.name,
-        getattr(model, "written", 0) - written,
-    )
-    return Answered(batch, cost, loaded.environment) if loaded.unchanged() else _CHANGED
+from evalq.workers.children.asking import Asker
+from evalq.workers.children.channel import Channel, Tell
+from evalq.workers.children.messages import AskJudge, AskModel, LoadModel, Progress, ReadAhead, Room
 
 
 def main(channel: Channel, setup: Setup) -> None:
-    loaded: LoadedModel
+    asker: Asker
 
-    def handle(order: ReadAhead | LoadModel | AskModel) -> object:
-        nonlocal loaded
-        if isinstance(order, AskModel):
-            return answer(loaded, order, channel.progress)
+    def on_room() -> bool:
+        channel.send(Room())
+        return False
+
+    def handle(order: ReadAhead | LoadModel | AskModel | AskJudge, tell: Tell) -> object:
+        nonlocal asker
+        if isinstance(order, AskModel | AskJudge):
+            return asker.answer(order, tell)
         if isinstance(order, ReadAhead):
             channel.waiting(True)
             with suppress(Exception):  # it comes again with the load, which can report it
@@ -81,6 +35,10 @@ def main(channel: Channel, setup: Setup) -> None:
         backend = backend_named(order.ref.backend, setup.backends)
         loaded = backend.load(order.ref, order.locations, replace(setup, api_key=order.api_key), channel.waiting)
         loaded.environment.update({f"{name}_version": version(name) for name in ("evalq", "sacrebleu")})
+        model: Any = loaded.model
+        model.on_progress, asker = channel.progress, Asker(loaded)
+        if hasattr(model, "stream"):
+            model.on_room = on_room
         return True
 
     if setup.device != "none":

@@ -30,7 +30,7 @@ class ModelPrefetcher:
         if ref and psutil.virtual_memory().available > _SPARE_BYTES:
             order = ReadAhead(ref, leases.locations_of(self._ledger, ref.fingerprint))
             self._child, self._model = Child(self._settings, "device", self._profile.kind), ref.key
-            self._child.send(order)
+            self._child.hang_up(self._child.send(order))
 
     def take(self, model: str) -> Child | None:
         """Its process, if that was started for `model`. Another might be busy with a long download, and is ended."""

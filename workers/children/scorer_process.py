@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from evalq.results.records import storage
+from evalq.results.records.exchanges import exchanges_for, unpack_output
 from evalq.tasks.evaluation import question_keys, score
 from evalq.tasks.packing import unpack
 from evalq.workers.children.channel import Channel
@@ -10,12 +11,11 @@ from evalq.workers.children.messages import Progress, RunScorer
 
 
 def run_scorer(order: RunScorer, on_instance: Callable[[str], None]) -> storage.Stored:
-    shard = unpack(order.blob)
-    known = {key: exchange for batch in reversed(order.batches) for key, exchange in batch.read().items()}
-    exchanges = [known[key] for key in question_keys(order.definition, shard) if key in known]
-    return storage.store(score(order.definition, shard, exchanges, on_instance))
+    shard, judgments = unpack(order.blob), {key: unpack_output(data) for key, data in order.judgments.items()}
+    exchanges = exchanges_for(question_keys(order.definition, shard), order.batches)
+    return storage.store(score(order.definition, shard, exchanges, on_instance, judgments))
 
 
 if __name__ == "__main__":
     channel = Channel()
-    channel.serve(lambda order: run_scorer(order, lambda name: channel.send(Progress(instance=name))))
+    channel.serve(lambda order, tell: run_scorer(order, lambda name: tell(Progress(instance=name))))

@@ -20,6 +20,7 @@ from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.queue import broker
 from evalq.scheduler.queue.jobs import DEFAULT_QUEUE, VERSION, Lane
 from evalq.settings import Settings
+from evalq.tasks.scorers.execution import sandbox_problem
 from evalq.workers.children.child import Child
 from evalq.workers.runtime.heartbeat import Heartbeat
 from evalq.workers.runtime.runner import Runner
@@ -119,11 +120,16 @@ def serve(
 ) -> int:
     host, served = socket.gethostname(), () if settings.embedded else tuple(queues)
     identity = f"{host}-{os.getpid()}-{secrets.token_hex(2)}"
+    # A home's sandbox is tested at submit.
+    tests_sandbox = settings.allow_code_execution and not (settings.embedded or settings.unsandboxed_code)
+    if problem := (tests_sandbox and sandbox_problem()) or "":
+        _log.warning("generated code is left to other workers. %s", problem)
     profile = workers.Profile(
         identity, host, os.getpid(), name, VERSION, served, host_id=processes.host_id(), kind=kind,
         # An embedded worker is the submitter's own.
         remote_code=settings.allow_remote_code or settings.embedded,
         code_execution=settings.allow_code_execution or settings.embedded,
+        sandbox_problem=problem,
     )  # fmt: skip
     with ExitStack() as stack:
         ledger = stack.enter_context(Ledger(settings.ledger_url, patience=settings.lease_seconds))

@@ -3,14 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from evalq.disk import full_disk
 from evalq.errors import CannotLoadError, ScorerError, ServiceError, describe
-from evalq.results.records.exchanges import unanswered
-from evalq.scheduler.ledger import leases, responses
+from evalq.results.records.exchanges import Answered
+from evalq.scheduler.ledger import leases
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.leases import Lease
 from evalq.scheduler.ledger.workers import Profile
@@ -18,16 +19,18 @@ from evalq.scheduler.models import endpoints
 from evalq.scheduler.models.locations import Location, gone
 from evalq.scheduler.queue.jobs import Lane
 from evalq.settings import Settings
-from evalq.tasks.evaluation import question_keys
-from evalq.tasks.packing import digest, unpack
+from evalq.tasks.packing import digest
 from evalq.workers.children.child import Child
-from evalq.workers.children.messages import AskModel, Failure, LoadModel, Progress, RunScorer
+from evalq.workers.children.messages import AskJudge, AskModel, Failure, LoadModel, Output, Progress, Room, RunScorer
 from evalq.workers.children.prefetcher import ModelPrefetcher
+from evalq.workers.runtime import stages
 from evalq.workers.runtime.heartbeat import Heartbeat
+from evalq.workers.runtime.watchdog import Watchdog
 
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
-_FULL_DISK_SECONDS = 5
+_FULL_DISK_SECONDS = _OUTPUT_SECONDS = 5
+_MOST_BESIDE = 3
 
 
 class _Unfinished(Exception):
@@ -51,23 +54,30 @@ class Runner:
         self._settings, self._ledger, self._profile, self.lane = settings, ledger, profile, lane
         self._heartbeat, self._stop = heartbeat, stop
         self._prefetcher = ModelPrefetcher(settings, ledger, profile)
+        self._beside: list[threading.Thread] = []
+        """Each has a shard that started while the model's last sequences of another were finishing."""
+        self._starting = threading.Lock()
 
     def run(self, lease: Lease) -> None:
-        """One shard from claim to commit. It comes here twice: to be answered by the model, then to be scored."""
+        """One shard from claim to commit. It comes here to be answered, perhaps to be judged, and to be scored."""
         ledger = self._ledger
-        stored = self._persist(responses.read, ledger, lease.responses, lease.spec.key, lease.fresh)
-        questions = question_keys(lease.definition, unpack(lease.blob))
-        missing = unanswered(questions, [batch.questions for batch in stored.batches])
-        if not lease.answered:
-            answered = self._ask_model(lease, missing) if missing else None
-            committed = self._persist(leases.commit_responses, ledger, lease, answered)
-            self.on_answered()
-        elif missing:  # a rerun of another job has discarded them
+        order, stored = self._persist(stages.next_order, ledger, lease)
+        if isinstance(order, AskModel) and (lease.judging or lease.answered):  # its responses were discarded
             return leases.hand_back(ledger, lease, to="model")
+        if isinstance(order, AskJudge) and lease.answered:
+            return leases.hand_back(ledger, lease, to="judge")
+        if isinstance(order, RunScorer) and lease.answered:
+            variables = (lease.definition.get("scorer") or {}).get("env", ())
+            self._start_child(digest(lease.definition.get("scorer")), variables)
+            committed = self._persist(leases.commit_records, ledger, lease, self._call(lease, order), stored)
         else:
-            self._start_child(digest(lease.definition.get("scorer")))
-            scored = self._call(lease, RunScorer(lease.definition, lease.blob, stored.batches))
-            committed = self._persist(leases.commit_records, ledger, lease, scored, stored)
+            is_due = isinstance(order, AskJudge if lease.judging else AskModel)
+            answered = self._ask_model(lease, order) if is_due and not isinstance(order, RunScorer) else None
+            if lease.slices > 1:
+                committed = self._persist(leases.commit_slice, ledger, lease)
+            else:
+                committed = self._persist(leases.commit_responses, ledger, lease, None if lease.judging else answered)
+            self.on_answered()
         return None if committed else _log.warning("the lease on shard %d was lost, so its result is unused", lease.id)
 
     def drain(self, named: str | None = None) -> None:
@@ -75,7 +85,11 @@ class Runner:
         with self.busy:
             try:
                 while not self._stop.is_set() and (lease := self._claim(named or "")):
-                    self._attempt(lease)
+                    try:
+                        self._attempt(lease)
+                    finally:
+                        while running := [thread for thread in self._beside if thread.is_alive()]:
+                            running[0].join()
                 self._prefetcher.take("")  # its model was cancelled, or went to another worker
             except ServiceError as error:  # a lease that this leaves behind runs out
                 _log.warning("%s", error)
@@ -91,19 +105,38 @@ class Runner:
         if child:
             child.close()
 
-    def _claim(self, named: str) -> Lease | None:
+    def _claim(self, named: str, *, only_loaded: bool = False) -> Lease | None:
         loaded, seconds = self.child.holds if self.child else "", self._settings.lease_seconds
-        take_over = self._heartbeat.may_take_over
         return leases.claim(
-            self._ledger, self._profile, seconds, self.lane, loaded=loaded, named=named, take_over=take_over
-        )
+            self._ledger, self._profile, seconds, self.lane,
+            loaded=loaded, named=named, take_over=self._heartbeat.may_take_over, only_loaded=only_loaded,
+        )  # fmt: skip
+
+    def _start_beside(self) -> None:
+        """Take the next shard of the loaded model, which has room. A lane without a device has a twin for that."""
+
+        def work() -> None:
+            with suppress(ServiceError):  # a lease that this leaves behind runs out
+                if not self._stop.is_set() and (lease := self._claim("", only_loaded=True)):
+                    self._attempt(lease)
+
+        with self._starting:
+            running = [thread for thread in self._beside if thread.is_alive()]
+            if self.lane == "device" and len(running) < _MOST_BESIDE:
+                (thread := threading.Thread(target=work, daemon=True)).start()
+                self._beside = [*running, thread]
 
     def _attempt(self, lease: Lease) -> None:
         name = f"shard {lease.number} ({lease.label})"
         if lease.attempts > leases.MAX_ATTEMPTS:
             error = f"The workers that took {name} died, {leases.MAX_ATTEMPTS} times. Look at their logs and memory."
             return leases.fail(self._ledger, lease, error)
-        _log.info("job %s: %s %s", lease.spec.key[:12], "scoring" if lease.answered else "asking", name)
+        _log.info(
+            "job %s: %s %s",
+            lease.spec.key[:12],
+            "scoring" if lease.answered else "judging" if lease.judging else "asking",
+            name,
+        )
         try:
             return self.run(lease)
         except ServiceError:
@@ -124,7 +157,7 @@ class Runner:
 
     def _settle(self, lease: Lease, failure: Failure, loading: bool) -> None:
         ledger, embedded = self._ledger, self._settings.embedded
-        locations = leases.locations_of(ledger, lease.spec.model) if failure.kind == "missing" else []
+        locations = leases.locations_of(ledger, lease.model.fingerprint) if failure.kind == "missing" else []
         match failure.kind:
             case "permanent" | "unusable":
                 leases.fail(ledger, lease, failure.cause, whole_model=loading or failure.kind == "unusable")
@@ -151,19 +184,24 @@ class Runner:
                 if self._stop.wait(1):
                     raise
 
-    def _start_child(self, purpose: str) -> Child:
+    def _start_child(self, purpose: str, variables: Sequence[str] = ()) -> Child:
         """Each model and each user's scorer gets a new process, so that nothing of the last one stays."""
-        if self.child and not (self.child.alive and self.child.holds in ("", purpose)):
+        if (child := self.child) and not (
+            child.alive and child.holds in ("", purpose) and child.variables == tuple(variables)
+        ):
             self.unload()
-        self.child = (
-            self.child or self._prefetcher.take(purpose) or Child(self._settings, self.lane, self._profile.kind)
+        child = (
+            self.child
+            or self._prefetcher.take(purpose)
+            or Child(self._settings, self.lane, self._profile.kind, variables)
         )
-        if self.lane == "scorer":
-            self.child.holds = purpose
-        return self.child
+        self.child, child.holds = child, purpose if self.lane == "scorer" else child.holds
+        return child
 
-    def _ask_model(self, lease: Lease, positions: list[int]) -> Any:
-        ref = lease.spec.ref
+    def _ask_model(self, lease: Lease, order: AskModel | AskJudge) -> Any:
+        ref = lease.model
+        if threading.current_thread() in self._beside:  # a child would die with the thread that started it
+            return self._call(lease, replace(order, beside=True))
         locations = self._persist(leases.locations_of, self._ledger, ref.fingerprint)
         served = next((location for location in locations if location.endpoint), None)
         key = self._key_for(served)
@@ -172,7 +210,7 @@ class Runner:
         if not (child := self._start_child(ref.key)).holds:
             self._call(lease, LoadModel(ref, locations, key))
             child.holds, child.fingerprint, child.location = ref.key, ref.fingerprint, served
-        return self._call(lease, AskModel(lease.definition, lease.blob, positions))
+        return self._call(lease, order)
 
     def _key_for(self, served: Location | None) -> str | None:
         if not (served and served.endpoint):
@@ -183,20 +221,37 @@ class Runner:
             raise _Unfinished(Failure("keyless", str(error))) from None
 
     def _call(self, lease: Lease, message: object) -> Any:
-        """Have the child do something, and keep the lease until its reply comes."""
-        assert self.child
-        self.child.send(message)
-        settings, last = self._settings, Progress()
-        patience = settings.scorer_seconds if lease.answered else settings.watchdog_seconds
-        heard = renewed = time.monotonic()
+        """Have the child do something. The outputs that it finishes are committed, also if it then fails."""
+        if (child := self.child) is None:
+            raise _Unfinished(Failure("interrupted", "its model was unloaded"))
+        call, finished = child.send(message), list[Output]()
+        try:
+            reply = self._await(lease, child, call, finished)
+            if isinstance(reply, Answered):  # it holds them all
+                reply, finished = replace(reply, cost=stages.cost_of(finished, reply.cost)), []
+            return reply
+        finally:
+            child.hang_up(call)
+            if finished:
+                self._persist(leases.commit_outputs, self._ledger, lease, stages.written(finished))
+
+    def _await(self, lease: Lease, child: Child, call: int, finished: list[Output]) -> Any:
+        """Keep the lease until the reply comes. `finished` holds the outputs that are not committed yet."""
+        settings, last, watchdog = self._settings, Progress(), Watchdog(self._settings, lease, child)
+        renewed = saved = time.monotonic()
+        has_room = False
         while not self._stop.is_set():
-            reply, now = self.child.receive(0.1), time.monotonic()
-            if reply is None and now - heard > (patience if last.instance else settings.watchdog_seconds):
-                reply = _stalled(lease, patience)
+            reply, now = child.receive(call, 0.1) or watchdog.poll(), time.monotonic()
             if isinstance(reply, Failure):
-                raise _Unfinished(_on_instance(reply, last.instance) if last.instance else reply)
-            if isinstance(reply, Progress):
-                heard, last = now, reply
+                raise _Unfinished(_on_instance(reply, last.instance, lease) if last.instance else reply)
+            if isinstance(reply, Progress | Output):
+                last = reply if isinstance(reply, Progress) else last
+                finished += [reply] if isinstance(reply, Output) else []
+                watchdog.hear(scoring=bool(last.instance))
+            elif isinstance(reply, Room):
+                if not has_room:  # every open call hears it, and the latest is the one that it is about
+                    self._start_beside()
+                has_room = True
             elif reply is not None:
                 return reply
             if now - renewed > min(settings.lease_seconds / 6, 1):
@@ -204,17 +259,17 @@ class Runner:
                 with suppress(ServiceError):  # the work goes on through an outage
                     if not leases.renew(self._ledger, lease, settings.lease_seconds, min(last.share, 1)):
                         break
-                    if self.lane == "device" and self.child.holds:
-                        self._prefetcher.start_if_needed(self.child.holds)
+                    if finished and now - saved > (0 if lease.judging else _OUTPUT_SECONDS):
+                        leases.commit_outputs(self._ledger, lease, stages.written(finished))
+                        saved, finished[:] = now, []
+                    if self.lane == "device" and child.holds and threading.current_thread() not in self._beside:
+                        self._prefetcher.start_if_needed(child.holds)
         raise _Unfinished(Failure("interrupted", "it was given up"))
 
 
-def _stalled(lease: Lease, seconds: float) -> Failure:
-    if lease.answered:
-        return Failure("permanent", f"it took over {seconds:g} seconds (EVALQ_SCORER_SECONDS)")
-    return Failure("crash", f"the model made no progress for {seconds:g} seconds")
-
-
-def _on_instance(failure: Failure, instance: str) -> Failure:
-    cause = f"The scorer failed on instance {instance}: {failure.cause.rstrip('.')}."
-    return Failure(failure.kind, f"{cause} The responses are kept, so fix it and submit again.")
+def _on_instance(failure: Failure, instance: str, lease: Lease) -> Failure:
+    if failure.kind in ("later", "interrupted"):
+        return failure
+    is_users = (lease.definition.get("scorer") or {}).get("source")
+    cause = f"{'The scorer' if is_users else 'Scoring'} failed on instance {instance}: {failure.cause.rstrip('.')}."
+    return Failure(failure.kind, f"{cause} The responses are kept, so {'fix it and ' * bool(is_users)}submit again.")

@@ -247,7 +247,7 @@ def test_where_likelihood_decides_the_instances_that_fell_most_are_listed(run, u
     )
     before, after = (evalq.instances(name).set_index("id")["logprob"] for name in "ab")
     listed = re.findall(r"k=0, id (\d+)", comparison_html(evalq.compare("a", "b")))
-    assert listed == list((after - before).nsmallest(50).index)
+    assert listed == list((after - before).nsmallest(64).index)
 
 
 def test_a_suites_score_ranks_the_models_in_reports_and_in_mlflow(run, user):

@@ -141,7 +141,7 @@ def test_regressed_and_the_interval_agree(both, block, scale):
 
 def test_an_inconclusive_cell_says_what_it_could_detect():
     cell = verdict(sample([1] * 100 + [0] * 100), sample([0] * 10 + [1] * 100 + [0] * 90))
-    assert (cell.verdict, cell.detectable) == ("inconclusive", pytest.approx(6.3, abs=0.1))
+    assert (cell.verdict, cell.detectable) == ("inconclusive", pytest.approx(5.6, abs=0.1))
     assert cell.needed == pytest.approx(1.96**2 * 0.1 / 0.01**2, rel=0.1)
 
 

@@ -47,7 +47,7 @@ def test_how_a_program_ends(sandbox, program, outcome):
 
 
 @pytest.mark.parametrize(
-    ("limit", "program"), [("CPU_SECONDS", "while True: pass"), ("WALL_SECONDS", "import time; time.sleep(60)")]
+    ("limit", "program"), [("CPU_SECONDS", "while True: pass"), ("SLEEP_SECONDS", "import time; time.sleep(60)")]
 )
 def test_an_endless_program_is_wrong(sandbox, monkeypatch, limit, program):
     monkeypatch.setattr(execution, limit, 1 if limit == "CPU_SECONDS" else 3)

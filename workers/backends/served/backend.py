@@ -44,6 +44,11 @@ def _tokenizer(files: Files) -> Any:
     return tokenizer(download(files), trust_remote_code=False)
 
 
+def _recommended(tokenizer: str | None) -> dict[str, Any] | None:
+    found = repository(tokenizer) if tokenizer else None
+    return found.read(weights.GENERATION_CONFIG) if found and weights.GENERATION_CONFIG in found.names else None
+
+
 def _capabilities(features: Features) -> tuple[frozenset[Capability], frozenset[Capability]]:
     """For plain prompts, and for chats."""
     writing = frozenset[Capability]({"generate", "sample", "classify"})
@@ -81,8 +86,9 @@ class OpenAIBackend(Backend):
         endpoint = Endpoint(name, endpoints.key_id(url), asdict(features))
         location = Location(host_id(), Files(url, (), identity), files, endpoint=endpoint)
         plain, chat = _capabilities(features)
+        decoding = replace(features.decoding, recommended=_recommended(options.tokenizer))
         ref = ModelRef(location.fingerprint, NO_DTYPE, backend="openai")
-        return ResolvedModel(naming, ref, location, plain, needs_gpu=False, chat_capabilities=chat)
+        return ResolvedModel(naming, ref, location, plain, needs_gpu=False, chat_capabilities=chat, decoding=decoding)
 
     def load(
         self, ref: ModelRef, locations: Sequence[Location], setup: Setup, waiting: Callable[[bool], None]
@@ -100,7 +106,8 @@ class OpenAIBackend(Backend):
         client = Client(url, location.endpoint.name, setup.api_key, concurrency=count)
         said = {"server": url, "server_build": features.build, "server_model": _flat(features.description)}
         environment = {"device": "a server"} | {name: text for name, text in said.items() if text}
-        return LoadedModel(ServedModel(client, slots, features, _tokenizer(location.tokenizer)), environment)
+        model = ServedModel(client, slots, features, _tokenizer(location.tokenizer))
+        return LoadedModel(model, environment, steadiest_temperature=float("temperature" in features.refused))
 
     def token_counter(self, model: ResolvedModel) -> TokenCounter:
         assert model.location and model.location.endpoint

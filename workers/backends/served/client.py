@@ -1,55 +1,23 @@
 """Requests to one server: many at once, repeated as the server asks, and with errors that say what to do."""
 
-import random
-import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from email.utils import parsedate_to_datetime
-from itertools import count
-from typing import Any
 
 import httpx2
 import openai
+from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_random_exponential
 
-from evalq.errors import DivergedError, ModelError, RetryLaterError, UnusableModelError, describe
+from evalq.errors import RetryLaterError, describe
+from evalq.workers.backends.served.failures import Json as Json
+from evalq.workers.backends.served.failures import RefusedRequestError as RefusedRequestError
+from evalq.workers.backends.served.failures import ServerFailure, check_written, explained
 
-Json = dict[str, Any]
-
-_BUSY = (408, 409, 429, 502, 503, 504, 529)
-_NO_QUOTA = ("insufficient_quota", "billing_hard_limit", "spend limit", "spend cap", "usage limit", "credit balance")
-_TOO_LONG = re.compile(r"context.(length|size|window)|max.model.len|too long")
 _PATIENCE = 5  # seconds without any answer after which a server counts as down, and then until the next try
 _FIRST_WAIT, _LONGEST_WAIT = 0.1, 60  # seconds; a server that asks for more has its job paused
 _LONGEST_PAUSE = 86_400
-
-
-class RefusedRequestError(ModelError):
-    """The server is up, and will not answer this request."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class _Failure(Exception):
-    """A request failed in a way that may pass."""
-
-    def __init__(self, cause: str, *, busy: bool, wait: float = 0) -> None:
-        super().__init__(cause)
-        self.busy, self.wait = busy, wait
-
-
-def _retry_after(headers: Mapping[str, str]) -> float:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return 0
 
 
 class _Throttle:
@@ -66,7 +34,7 @@ class _Throttle:
         step = 0.2
         try:
             yield
-        except _Failure as failure:
+        except ServerFailure as failure:
             step = -1 if failure.busy else 0
             raise
         finally:
@@ -91,7 +59,12 @@ class Client:
         self._key, self._tries, self._use_proxy = key, tries, use_proxy
         self._certificates = httpx2.create_ssl_context()
         self._opened, self._idle = list[openai.OpenAI](), list[openai.OpenAI]()
-        self._throttle, self._halt, self._answered = _Throttle(concurrency), threading.Event(), 0.0
+        self._throttle, self._of_thread = _Throttle(concurrency), threading.local()
+        self._answered = self._progressed = 0.0
+        """When any request was last answered, and any but the canary."""
+        self.always: Json = {}
+        """Fields that every request gets. `never` has those that none may have."""
+        self.never: tuple[str, ...] = ()
 
     def close(self) -> None:
         for connection in self._opened:
@@ -112,12 +85,13 @@ class Client:
             self._idle.append(connection)
 
     @contextmanager
-    def batch(self) -> Iterator[threading.Event]:
-        """Gives an event that ends the repeats of all requests that are sent meanwhile."""
+    def until(self, halt: threading.Event) -> Iterator[None]:
+        """The repeats of the requests that this thread sends meanwhile end with `halt`."""
+        self._of_thread.halt = halt
         try:
-            yield self._halt
+            yield
         finally:
-            self._halt = threading.Event()
+            del self._of_thread.halt
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -129,26 +103,39 @@ class Client:
 
     def send(self, path: str, body: Json | None = None, *, seconds: float = 600) -> Json:
         """POST `body` with the model's name, or GET without a body."""
-        halt, failing, strikes = self._halt, 0.0, 0
-        for failures in count():
-            try:
-                with self._throttle.slot():
-                    if halt.is_set():
-                        raise RetryLaterError("Another request has failed.", 0)
-                    return self._once(path, body, seconds)
-            except _Failure as failure:
-                if not failure.busy and (failures < 2 or self._is_up()) and (strikes := strikes + 1) == self._tries:
-                    raise RefusedRequestError(f"{self.url} keeps failing on one request ({failure}).") from None
-                failing = failing or time.monotonic()
-                silent = time.monotonic() - max(failing, self._answered)
-                if failure.wait > _LONGEST_WAIT or silent > _PATIENCE + 3 * failure.wait:
-                    seconds = min(max(failure.wait, _PATIENCE), _LONGEST_PAUSE)
-                    raise RetryLaterError(f"{self.url} does not answer ({failure}).", seconds) from None
-                halt.wait(max(failure.wait, min(_FIRST_WAIT * 2 ** min(failures, 9), 3) * random.uniform(0.5, 1)))
-        raise AssertionError
+        halt, failed, strikes = getattr(self._of_thread, "halt", threading.Event()), list[float](), 0
+        backoff = wait_random_exponential(_FIRST_WAIT, max=3, min=_FIRST_WAIT / 2)
+
+        def attempt() -> Json:
+            with self._throttle.slot():
+                if halt.is_set():
+                    raise RetryLaterError("Another request has failed.", 0)
+                reply, self._progressed = self._once(path, body, seconds), time.monotonic()
+                return reply
+
+        def pause(state: RetryCallState) -> float:
+            """The seconds until the next try. It raises where the request, or the server, is not worth another."""
+            nonlocal strikes
+            failure = state.outcome and state.outcome.exception()
+            assert isinstance(failure, ServerFailure)
+            failed.append(time.monotonic())
+            # A busy server turns requests away by chance. It is this request's fault only once no other gets through.
+            suspect = not failure.busy or (len(failed) > 2 and self._progressed < failed[-2])
+            if suspect and (len(failed) <= 2 or self._is_up()) and (strikes := strikes + 1) == self._tries:
+                raise RefusedRequestError(f"{self.url} keeps failing on one request ({failure}).") from None
+            silent = time.monotonic() - max(failed[0], self._answered)
+            if failure.wait > _LONGEST_WAIT or (len(failed) > 2 and silent > _PATIENCE + 3 * failure.wait):
+                later = min(max(failure.wait, _PATIENCE), _LONGEST_PAUSE)
+                raise RetryLaterError(f"{self.url} does not answer ({failure}).", later) from None
+            return max(failure.wait, backoff(state))
+
+        def sleep(seconds: float) -> None:
+            halt.wait(seconds)
+
+        return Retrying(retry=retry_if_exception_type(ServerFailure), wait=pause, sleep=sleep)(attempt)
 
     def _is_up(self) -> bool:
-        with suppress(_Failure, RefusedRequestError):
+        with suppress(ServerFailure, RefusedRequestError):
             return bool(self._once(*self.canary, 60))
         return False
 
@@ -159,19 +146,25 @@ class Client:
                 if body is None:
                     reply = connection.get(path, cast_to=object, options=options)
                 else:
-                    reply = connection.post(path, cast_to=object, body={"model": self.model} | body, options=options)
+                    sent = {name: value for name, value in body.items() if name not in self.never}
+                    reply = connection.post(
+                        path, cast_to=object, body={"model": self.model} | self.always | sent, options=options
+                    )
         except openai.APIStatusError as error:
-            raise self._explained(error) from None
+            raise explained(error, self.url, bool(self._key), self._quoted) from None
         except (openai.APIConnectionError, ValueError) as error:  # the latter for JSON that breaks off
             cause = self._quoted(error.__cause__ or error)
-            raise _Failure(cause, busy=isinstance(error, openai.APITimeoutError)) from None
+            raise ServerFailure(cause, busy=isinstance(error, openai.APITimeoutError)) from None
         if not isinstance(reply, dict):
-            raise RefusedRequestError(f"{self.url} answers with something other than JSON. Check --base-url.")
+            raise ServerFailure("it answers with something other than JSON; check --base-url")
         with self.reading():
             ended = [choice.get("finish_reason") for choice in reply.get("choices") or ()]
             self._count(reply.get("usage") or reply.get("meta_info") or {})
         if reply.get("error") or "abort" in ended or "error" in ended:  # a failure that comes with a 200
-            raise _Failure(self._quoted(reply.get("error") or "it broke off its answer"), busy=False)
+            raise ServerFailure(self._quoted(reply.get("error") or "it broke off its answer"), busy=False)
+        if body and path.endswith("/completions") and not body.keys() & {"echo", "prompt_logprobs", "logit_bias"}:
+            with self.reading():
+                check_written(reply)
         self._answered = time.monotonic()
         return reply
 
@@ -181,22 +174,6 @@ class Client:
             self.tokens.update(
                 prompt=usage.get("prompt_tokens") or 0, cached=cached or 0, output=usage.get("completion_tokens") or 0
             )
-
-    def _explained(self, error: openai.APIStatusError) -> Exception:
-        status, headers, body = error.status_code, error.response.headers, error.body
-        said = body.get("message") or body.get("detail") or body if isinstance(body, dict) else body
-        cause, wait = f"{status}: {self._quoted(said)}", _retry_after(headers)
-        if status == 401:  # its text is left out, as it tends to show a part of the key
-            problem = "refuses the key" if self._key else "wants a key"
-            return UnusableModelError(f"{self.url} {problem}. Set OPENAI_API_KEY, and submit again.")
-        if status == 402 or (not wait and any(words in str(body).lower() for words in _NO_QUOTA)):
-            return UnusableModelError(f"The quota at {self.url} is spent ({cause}). Raise it, and submit again.")
-        if "not JSON compliant" in cause:  # how Python's servers fail on a NaN
-            return DivergedError()
-        if (status in _BUSY or status == 500 or status > 501) and headers.get("x-should-retry") != "false":
-            return _Failure(cause, busy=status in _BUSY, wait=wait)
-        advice = " Give a --max-length that it can take." if _TOO_LONG.search(str(body)) else ""
-        return RefusedRequestError(f"{self.url} refuses a request ({cause}).{advice}", status)
 
     def _quoted(self, said: object) -> str:
         text = str(said).replace(self._key, "***") if self._key else str(said)

@@ -59,15 +59,19 @@ def _ranked(context: Tokens, targets: Tokens, positions: list[Json]) -> list[Tok
 
 def _echoed(client: Client, prompt: str | Tokens) -> list[_Echoed]:
     reply = client.send("/completions", {"prompt": prompt, "echo": True, "logprobs": 1} | _ONE_TOKEN)
-    found, length = reply["choices"][0]["logprobs"], (reply.get("usage") or {}).get("prompt_tokens")
-    positions = list(zip(found["tokens"], found["token_logprobs"], found["top_logprobs"], strict=True))
+    apart = reply.get("prompt") and isinstance(reply["prompt"], list) and reply["prompt"][0].get("logprobs")  # Together
+    found, length = apart or reply["choices"][0]["logprobs"], (reply.get("usage") or {}).get("prompt_tokens")
+    tops = found.get("top_logprobs") or [{}] * len(found["tokens"])
+    positions = list(zip(found["tokens"], found["token_logprobs"], tops, strict=True))
+    if apart:
+        return positions
     if len(positions) < (length or 0):
         raise ValueError("the prompt is not echoed")
     return positions[: length or -1]
 
 
 def _echo_scores(positions: Sequence[_Echoed]) -> list[TokenScore]:
-    bests = [max(top.items(), key=lambda entry: entry[1]) for *_, top in positions]
+    bests = [max((top or {}).items(), key=lambda entry: entry[1], default=("", 0.0)) for *_, top in positions]
     return [_checked(each[1], each[1] == best[1], best[0]) for each, best in zip(positions, bests, strict=True)]
 
 

@@ -1,13 +1,14 @@
 """Finds what a server really does, by a few small requests. Servers ignore in silence what they cannot do."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar, cast, get_args
 
 from evalq.errors import InputError, ModelError, UnusableModelError, suggest
-from evalq.tasks.requests import Conversation
+from evalq.tasks.prompting.decoding import DecodingSupport, Feature
+from evalq.tasks.requests import Conversation, Generate
 from evalq.workers.backends.served.client import Client, Json, RefusedRequestError
 from evalq.workers.backends.served.generation import Fields, Prompt, Written, path_and_body, smallest_request, write
 from evalq.workers.backends.served.logprobs import Dialect, TokenLogprobs, TokenScore, text_logprobs
@@ -21,6 +22,7 @@ _UNLIKELY = " a kettle"
 _SHORT_CHAT = Conversation(("a",))
 _MOST_FOR_ONE_LETTER = 3  # tokens, with BOS and EOS; a chat template has more
 _DESCRIBED = ("id", "owned_by", "root", "parent", "max_model_len", "context_length", "context_window", "meta")
+_READ_TEMPLATE_OPTIONS = ("vllm", "sglang", "llamacpp")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,44 @@ class Features:
     """A chat can be token ids too."""
     dialect: Dialect | None = None
     slots: int | None = None
+    answers_as: Sequence[str] = ()
+    """The names of the model in its replies. They must not change either."""
+    adapter: str | None = None
+    """One that SGLang must be told on every request, or it uses the base model."""
+    refused: Sequence[str] = ()
+    """Of "temperature", "seed", "effort" and "no effort", those that it answers with an error."""
+    first_choices: bool = True
+    """With log-probabilities it also gives the likeliest token."""
+
+    def configure(self, client: Client) -> None:
+        client.always = {"lora_path": self.adapter} if self.adapter else {}
+        client.never = ("seed",) if "seed" in self.refused else ()
+
+    @property
+    def decoding(self) -> DecodingSupport:
+        owner, is_open = (
+            self.description.get("owned_by"),
+            (self.chat or self.completions) in ("extended", "transformers"),
+        )
+        by_effort = not (self.renders_chat or self.chat == "transformers" or owner in _READ_TEMPLATE_OPTIONS)
+        lacks: dict[Feature, str] = {}
+        if "temperature" in self.refused:
+            lacks |= dict.fromkeys(
+                ("greedy", "temperature", "top_p"), "takes no temperature but 1, and no top-p. Give --temperature 1"
+            )
+        if not is_open or owner == "library":  # the latter is Ollama
+            lacks["top_k"] = "does not read a top-k. Leave out --top-k"
+        if not self.first_choices:
+            lacks["first_choice"] = "does not say which token is the likeliest. Choose a task of another shape"
+        in_chat: dict[Feature, str] = {}
+        if not self.renders_chat:
+            in_chat["prefill"] = "cannot continue a started turn. Name its --tokenizer, or end with the user's turn"
+        if "effort" in self.refused and not self.renders_chat:
+            in_chat["reasoning_effort"] = "takes no reasoning effort. Leave out --reasoning-effort"
+            in_chat |= {"thinking": "cannot be told to think. Leave out --thinking"} if by_effort else {}
+        elif by_effort and "no effort" in self.refused:
+            in_chat["no_thinking"] = "always thinks. Give --reasoning-effort low, or leave out --no-thinking"
+        return DecodingSupport(lacks, in_chat, thinks_by_effort=by_effort and "effort" not in self.refused)
 
     @property
     def context_length(self) -> int | None:
@@ -103,7 +143,9 @@ def _first_answer(client: Client, prompt: Prompt, refusals: list[str]) -> tuple[
 def _check_name(client: Client, models: dict[str, Json], written: Written | None, refusals: list[str]) -> None:
     if written is None:
         advice = "" if models else "Check --base-url, which mostly ends in /v1."
-        if models and client.model not in models:
+        if ".azure.com" in client.url and not client.url.endswith("/openai/v1"):
+            advice = "For Azure, --base-url ends in /openai/v1, and the model's name is its deployment's."
+        elif models and client.model not in models:
             advice = suggest(client.model, models, f"It serves {', '.join(list(models)[:8])}.")
         raise InputError(f"{refusals[-1]} {advice}".strip())
     if list(models) == [written.model] and client.model not in str(written.model):
@@ -170,22 +212,63 @@ def _with_tokens(
     return replace(found, takes_tokens=True, renders_chat=renders, dialect=_dialect(client, tokenizer))
 
 
+def _adapter(client: Client, models: dict[str, Json]) -> str | None:
+    """SGLang answers any name with its base model, so one that it does not list is refused."""
+    if not any(card.get("owned_by") == "sglang" for card in models.values()):
+        return None
+    name = client.model if client.model in models else client.model.rpartition(":")[2]
+    if name not in models:
+        advice = suggest(name, models, f"It serves {', '.join(list(models)[:8])}.")
+        raise InputError(f'{client.url} does not list "{name}", and would answer with its base model. {advice}')
+    return name if models[name].get("parent") else None
+
+
+def _refused(client: Client, found: Features) -> Iterator[str]:
+    """Open servers refuse none of these. What they ignore, evalq sends in the form that they read."""
+    fields = found.chat or found.completions
+    assert fields
+    prompt, smallest = _SHORT_CHAT if found.chat else "a", smallest_request(fields)
+
+    def refuses(request: Generate, asked: Prompt = prompt) -> bool:
+        return _tried(client, partial(write, client, request, asked, fields)) is None
+
+    if found.description.get("owned_by") in _READ_TEMPLATE_OPTIONS or fields == "transformers":
+        return
+    client.never = ()
+    if refuses(replace(smallest, temperature=1)):
+        client.never = ("seed",)
+        yield "seed"
+    if fields == "reasoning" and refuses(replace(smallest, temperature=0)):
+        yield "temperature"
+    for name, effort in (("effort", "low"), ("no effort", "none")) if found.chat else ():
+        if refuses(smallest, replace(_SHORT_CHAT, reasoning_effort=effort)):
+            yield name
+
+
 def probe(client: Client, tokenizer: Any = None) -> Features:
     """`tokenizer` is one of transformers, and is checked against the server."""
     models, refusals = listed_models(client), list[str]()
+    adapter = _adapter(client, models)
+    Features({}, adapter=adapter, refused=["seed"]).configure(client)
     completions, raw = _first_answer(client, "a", refusals)
     chat, chatted = _first_answer(client, _SHORT_CHAT, refusals)
     _check_name(client, models, short := raw or chatted, refusals)
     assert short
     longer = _write(client, _CONTEXT if raw else Conversation((_CONTEXT,)), completions or chat or "standard")
     counts = (longer.prompt_tokens or 0) > (short.prompt_tokens or 0) > 0
-    found = Features(description_in(models, client.model), short.build, completions, chat, counts)
+    found = Features(description_in(models, adapter or client.model), short.build, completions, chat, counts)
+    names = sorted({each.model for each in (raw, chatted, longer) if each and each.model})
+    found = replace(found, answers_as=names, adapter=adapter, refused=list(_refused(client, found)))
+    found.configure(client)
     if not raw or (counts and (raw.prompt_tokens or 0) > _MOST_FOR_ONE_LETTER):
         return replace(found, completions=None)
     given = None if tokenizer is None else Tokenizer(tokenizer)
     found = _with_tokens(
         client, found, given, longer.prompt_tokens if counts else None, chatted.prompt_tokens if chatted else None
     )
-    if not found.takes_tokens and _plausible(_tried(client, lambda: text_logprobs(client, _CONTEXT, _UNLIKELY)[0])):
-        return replace(found, dialect="echo")
-    return found
+    if found.takes_tokens and found.dialect != "echo":
+        return found
+    scores = _tried(client, lambda: text_logprobs(client, _CONTEXT, _UNLIKELY)[0])
+    if not _plausible(scores):
+        return found
+    return replace(found, dialect="echo", first_choices=any(each.first_choice for each in scores or ()))

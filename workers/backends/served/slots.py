@@ -8,7 +8,7 @@ import fcntl
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 
@@ -24,7 +24,10 @@ class RequestSlots:
 
     def _take(self) -> int | None:
         for _ in range(len(self._unheld)):
-            slot = self._unheld.popleft()
+            try:
+                slot = self._unheld.popleft()
+            except IndexError:  # another thread was first
+                return None
             try:
                 fcntl.lockf(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, slot)
                 return slot
@@ -33,9 +36,12 @@ class RequestSlots:
         return None
 
     def run(
-        self, calls: Sequence[Callable[[], object]], halt: threading.Event, on_progress: Callable[[float], None]
-    ) -> None:
-        """The first error sets `halt` and is raised, without waiting for the calls that are under way."""
+        self, calls: Sequence[Callable[[], object]], halt: threading.Event, on_room: Callable[[], object]
+    ) -> Iterator[float]:
+        """Yields the share that is done, now and then. `on_room` is told once when every call has started.
+
+        The first error sets `halt` and is raised, without waiting for the calls that are under way.
+        """
         queue, done, errors = deque(calls), list[object](), list[Exception]()
 
         def work(slot: int) -> None:
@@ -51,11 +57,15 @@ class RequestSlots:
                 if errors or len(done) == len(calls):
                     halt.set()
 
+        told = False
         while len(done) < len(calls) and not errors:
+            if not (queue or told):
+                told = True
+                on_room()
             if queue and (slot := self._take()) is not None:
                 threading.Thread(target=work, args=(slot,), name="slot", daemon=True).start()
             else:
-                on_progress(len(done) / len(calls))
+                yield len(done) / len(calls)
                 halt.wait(0.01 if queue and self._unheld else 0.2)
         halt.set()
         if errors:

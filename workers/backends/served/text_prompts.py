@@ -21,7 +21,11 @@ def transcript(prompt: TextPrompt) -> str:
     """What stands for a chat whose template only the server knows."""
     if isinstance(prompt, str):
         return prompt
-    return "".join(f"«{each['role']}»\n{each['content']}\n" for each in prompt.messages) + _OPEN_TURN
+    turns = (
+        f"«{each.role}»\n{each.content}{''.join(f'{call.name}({call.arguments})' for call in each.tool_calls)}\n"
+        for each in prompt.transcript
+    )
+    return "".join([*(f"«tool»\n{tool}\n" for tool in prompt.tools), *turns, _OPEN_TURN])
 
 
 def is_transcript(context: tuple[str, ...]) -> bool:
@@ -71,12 +75,12 @@ class CutCheck:
         self._sent.append((tokens, len(transcript(prompt)), prompt))
 
     def run(self) -> None:
-        for measure in (0, 1) if self._sent else ():
-            tokens, characters, prompt = longest = max(self._sent, key=itemgetter(measure))
+        sent = [self._sent.pop() for _ in range(len(self._sent))]  # other threads go on adding to it
+        for measure in (0, 1) if sent else ():
+            tokens, characters, prompt = longest = max(sent, key=itemgetter(measure))
             if longest[:2][measure] > self._whole[measure]:
                 self._check(prompt, tokens)
                 self._whole = [max(self._whole[0], tokens), max(self._whole[1], characters)]
-        self._sent.clear()
 
     def _check(self, prompt: TextPrompt, tokens: int) -> None:
         if isinstance(prompt, str):

@@ -1,6 +1,6 @@
 """The `vllm` back end: a worker starts vLLM for a checkpoint on its GPUs, and asks it as it would any server."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -34,9 +34,11 @@ class VllmModel(ServedModel):
         super().close()
         self.process.stop()
 
-    def answer(self, requests: Sequence[Request], *, window: int, keep_start: bool = True) -> list[Response]:
+    def stream(
+        self, requests: Sequence[Request], *, window: int, keep_start: bool = True
+    ) -> Iterator[tuple[int, Response]]:
         try:
-            return super().answer(requests, window=window, keep_start=keep_start)
+            yield from super().stream(requests, window=window, keep_start=keep_start)
         except RetryLaterError:  # nobody else will bring this server back, so it counts as the model's crash
             raise RuntimeError(f"vLLM stopped answering: {self.process.stop()}") from None
 
@@ -57,6 +59,8 @@ def _start(
     if not (features.takes_tokens and features.dialect):
         raise ModelError("This vLLM gives no log-probabilities for token ids. Install version 0.35 or later.")
     served = VllmModel(process, client, RequestSlots(count), features, vocabulary)
+    if adapter:
+        vllm_process.check_adapter(adapter, served.version)
     served.length = reader.window_of(config) - served.spare  # the same on every GPU, whatever fits its memory
     return served
 

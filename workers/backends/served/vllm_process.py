@@ -21,8 +21,9 @@ from evalq import processes
 from evalq.errors import ModelError, TooLargeError, redact
 
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # the values that --max-lora-rank takes
-_UNSUPPORTED = ("alpha_pattern", "rank_pattern", "trainable_token_indices", "layer_replication", "lora_bias")
+_UNSUPPORTED = ("trainable_token_indices", "layer_replication", "lora_bias")
 """Settings of an adapter that vLLM does not read."""
+_SINCE_0_36 = ("alpha_pattern", "rank_pattern")
 _ERROR = re.compile(r"\b(\w+(Error|Exception)|error): .*")
 _NO_MEMORY = re.compile(r"out of memory|No available memory|Free memory on device", re.IGNORECASE)
 _START_SECONDS = 3600
@@ -32,11 +33,20 @@ def _lora_arguments(adapter: str) -> list[str]:
     config = json.loads(Path(adapter, "adapter_config.json").read_text())
     if unsupported := next((name for name in _UNSUPPORTED if config.get(name)), None):
         raise ModelError(f"vLLM would ignore the adapter's {unsupported}. Merge it first, or leave out --backend.")
-    rank = next((rank for rank in _RANKS if rank >= config.get("r", 0)), _RANKS[-1])
+    rank = next(
+        (rank for rank in _RANKS if rank >= max([config.get("r", 0), *(config.get("rank_pattern") or {}).values()])),
+        _RANKS[-1],
+    )
     module = json.dumps({"name": "adapter", "path": adapter})
     # Without its option, vLLM would skip these two layers.
     ends = ["--enable-lora-embedding-modules"] if re.search("embed|lm_head", str(config.get("target_modules"))) else []
     return ["--enable-lora", "--max-lora-rank", str(rank), *ends, "--lora-modules", module]
+
+
+def check_adapter(adapter: str, version: str) -> None:
+    config, release = json.loads(Path(adapter, "adapter_config.json").read_text()), re.findall(r"\d+", version)[:2]
+    if (ignored := next(filter(config.get, _SINCE_0_36), None)) and tuple(map(int, release)) < (0, 36):
+        raise ModelError(f"vLLM {version} would ignore the adapter's {ignored}. Install 0.36 or later, or merge it.")
 
 
 def arguments_for(model: str, tokenizer: str, adapter: str | None, dtype: str, trust_remote_code: bool) -> list[str]:

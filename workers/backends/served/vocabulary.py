@@ -1,5 +1,6 @@
 """Tokens and the chat template of a served model, from the server's own endpoints. Without those, an estimate."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +66,7 @@ class ServerTokenizer(Tokenizer):
     def chat(self, conversation: Conversation) -> str:
         client = self._client
         body = {"messages": conversation.messages, "chat_template_kwargs": conversation.template_options}
+        body |= {"tools": list(map(json.loads, conversation.tools))} if conversation.tools else {}
         with client.reading():
             if self._api == "llama":
                 return str(client.send(f"{client.root}/apply-template", body)["prompt"])

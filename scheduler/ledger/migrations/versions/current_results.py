@@ -28,6 +28,7 @@ def _change_shards() -> None:
     _add_column("shards", "slice", sa.Integer(), "0")
     _add_column("shards", "slices", sa.Integer(), "1")
     _add_column("shards", "judging", sa.Boolean(), "false")
+    _add_column("shards", "needs_sandbox", sa.Boolean(), "false")
     _add_column("shards", "fresh", sa.Boolean(), "false")
     _add_column("shards", "work_key", sa.Text(), "''")
     op.add_column("shards", sa.Column("routes", sa.JSON(none_as_null=True)))
