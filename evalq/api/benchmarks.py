@@ -43,7 +43,7 @@ def fetch(selection: plan.Selection, say: Say) -> tuple[list[str], list[plan.Una
                 for read in dict.fromkeys(read for style in styles for read in (style.test, style.pool)):
                     read(sources, None)
             else:
-                (frozen,) = benchmark.freeze(sources, work.ks[:1], selection.conditions)
+                (frozen,) = benchmark.freeze(sources, work.ks[:1], selection.conditions_of(work))
                 missing += [plan.Unavailable(table, reason) for table, reason in frozen.missing]
             ready.append(benchmark.name)
         except UnavailableError as error:

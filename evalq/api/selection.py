@@ -12,7 +12,7 @@ from evalq.options.evaluation import Selectors
 from evalq.options.flags import listed, listed_ks
 from evalq.results.display import listing, number
 from evalq.results.records.choose import Grid, choose, of_last_version, passed_over
-from evalq.results.records.imports import aligned, on_shared_headlines
+from evalq.results.records.imports import aligned, imported_name, on_shared_headlines
 from evalq.results.records.scores import Result, Run
 from evalq.results.reports.reproduce import selectable
 from evalq.results.verdicts.verdict import Cell
@@ -45,6 +45,8 @@ class Filter:
     def names(self, task: str, run: Run) -> bool:
         """The file of a task may be gone by now, so it is also known by its name or by the path that it had."""
         path = os.path.abspath(task)  # noqa: PTH100
+        if run.imported and run.benchmark == imported_name(self.tasks[task]):
+            return True
         return run.benchmark in (task, self.tasks[task], Path(task).name) or ("--task", path) == run.selector
 
     def check_names(self, lookup: Lookup, runs: Sequence[Run]) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from evalq.tasks.suites import Work
 
 _EXAMPLES = 3
+_MATCHES = 40
 
 
 def tasks(
@@ -34,23 +35,34 @@ def tasks(
     """List the benchmarks, print a prompt, or download data."""
     from evalq.tasks.builtin.catalogue import BENCHMARKS, SUITES, search
     from evalq.tasks.data.yaml_file import read_yaml
+    from evalq.tasks.harness import index, installed
+    from evalq.tasks.harness.configs import is_lm_eval_file
+    from evalq.tasks.selection import select
     from evalq.tasks.suites import is_suite
 
     if tables:
         return _list_tables(name or "", json)
     if not fetch and (found := SUITES.get(name or "") or search(name or "")):
         return _list_benchmarks(found, json)
+    word = (name or "").removeprefix(installed.PREFIX)
+    if word != (name or "") and not fetch and word.partition("/")[0] not in index.built_in():
+        return _search_lm_eval(word, json)
     from evalq.submitting.options import selection_of
 
-    given = {**reading, "limit": 1}
+    given, path = {**reading, "limit": 1}, Path(name or "").expanduser()
+    is_folder = bool(name) and name not in BENCHMARKS and path.is_dir()
     if name and not fetch:
+        works = select([name], [], None) if is_folder or word != name or is_lm_eval_file(path) else []
+        if is_folder or len(works) > 1:
+            return _list_benchmarks(works, json)
         return _show_prompt(selection_of(given | {"task": [name], "k": k}), json)
     if not name:
         in_suites = {work.benchmark.name for suite in SUITES.values() for work in suite}
         return _fetch(
             selection_of(given | {"suite": list(SUITES), "task": sorted(BENCHMARKS.keys() - in_suites)}), json
         )
-    several = name in SUITES or (name.endswith((".yaml", ".yml")) and is_suite(read_yaml(Path(name).expanduser())))
+    is_ours = name.endswith((".yaml", ".yml")) and not is_lm_eval_file(path)
+    several = name in SUITES or is_folder or (is_ours and is_suite(read_yaml(path)))
     return _fetch(selection_of(given | {"suite" if several else "task": [name]}), json)
 
 
@@ -60,6 +72,19 @@ def _list_tables(suite: str, json: bool) -> None:
     if not (names := [member.name for member in members(suite)]):
         raise InputError("--tables goes with a table suite, as in `evalq tasks openml_cc18 --tables`.")
     return console.show_json({"tables": names}) if json else show("\n".join(names))
+
+
+def _search_lm_eval(word: str, json: bool) -> None:
+    from evalq.tasks.harness import finding, installed
+
+    if not (found := finding.search(word)):
+        finding.named(word)  # it raises, with the closest name
+    rows = [[installed.PREFIX + name, entry.kind] for name, entry in found.items()]
+    if json:
+        return console.show_json({"benchmarks": [{"name": name, "kind": kind} for name, kind in rows]})
+    console.show_table(["name", "kind"], rows[:_MATCHES])
+    more = f"{len(rows) - _MATCHES:,} more match, and --json lists all. " * (len(rows) > _MATCHES)
+    return show(f"\n{more}`evalq tasks NAME` prints a prompt.")
 
 
 def _list_benchmarks(works: "Sequence[Work]", json: bool) -> None:
@@ -78,7 +103,8 @@ def _list_benchmarks(works: "Sequence[Work]", json: bool) -> None:
             rows.append([each["name"], each["size"], ",".join(map(str, each["k"])), each["metric"], each["about"]])
     console.show_table(["benchmark", "size", "k", "headline", "about"], rows)
     show(f"\nSuites: {', '.join(SUITES)}.")
-    return show("`evalq tasks nq --k 2` prints a prompt, `evalq tasks olmes` a suite, and `evalq tasks exam` searches.")
+    show("`evalq tasks nq --k 2` prints a prompt, `evalq tasks olmes` a suite, and `evalq tasks exam` searches.")
+    return show("`evalq tasks lm-eval:WORD` searches the tasks of lm-eval.")
 
 
 def _show_prompt(selection: "Selection", json: bool) -> None:

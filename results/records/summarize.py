@@ -32,6 +32,8 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
     names = (*(each.name for each in declared), *custom, *METRICS, *passes)
     named = {name: metric_named(name, declared) for name in names}
     known = {name: each for name, each in named.items() if set(each.needs) <= set(stats.columns)}
+    taken = {each.needs for each in declared}  # a built-in metric of the same statistics would be shown twice
+    known = {name: each for name, each in known.items() if each in declared or each.needs not in taken}
     with np.errstate(all="ignore"):
         scores = {name: estimate(each, stats) for name, each in known.items()}
         parts = _parts(metric_named(metric, declared), stats)

@@ -142,6 +142,8 @@ class FrozenTask:
     def needs(self) -> set[Capability]:
         definition = self.frozen.definition
         sampling: set[Capability] = {"sample"} if definition.get("decoding", {}).get("temperature") else set()
+        if "needs" in definition:  # an lm-eval task may ask in several ways
+            return sampling | set(definition["needs"])
         if definition["shape"] in UNPROMPTED:
             return {"score", "score_text"}
         if definition.get("rank_labels"):

@@ -4,11 +4,11 @@ The scores are lm-eval's own. Logged samples become the job's instances, and its
 up to lm-eval's score. A group with a score of its own, such as MMLU, is one benchmark whose tasks are its parts.
 """
 
-import ast
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,17 +25,20 @@ from evalq.scheduler.models.names import IMPORTED, check_name
 from evalq.scheduler.models.refs import Naming
 from evalq.scheduler.queue.jobs import VERSION, JobSpec
 from evalq.scheduler.transfer.exports import MAX_BYTES, ExportedJob, ExportedRecords, ExportedRun
+from evalq.scheduler.transfer.lm_eval_releases import in_newest_layout
 from evalq.tasks.builtin.catalogue import LM_EVAL_NAMES
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.text import check_file
+from evalq.tasks.harness import names
+from evalq.tasks.harness.samples import Sample, is_number
 from evalq.tasks.metrics import METRICS
 from evalq.tasks.packing import digest, unpack
 from evalq.tasks.records import Instance, Outcome, Record, Statistics
 from evalq.tasks.scorers import bleu
 
 _STAMPED = re.compile(r".*_(\d{4}-\d\d-\d\dT[\d.-]+)\.json")
-_METRICS = {"bleu": "sacrebleu", "word_perplexity": "perplexity", "exact_match_flexible_extract": "flexible_match"}
-_HEADLINES = ("acc_norm", "acc", "exact_match", "sacrebleu", "bits_per_byte", "perplexity")
+_OF_WEIGHTS = re.compile(r"gguf_file|subfolder|delta|load_in_\dbit|bnb_\w+|\w*gptq\w*|quantization\w*|lora_local_path")
+"""The --model_args that choose other weights under the same name."""
 _SECRET = re.compile(r"(?i)(token|key|secret|password|headers?)$")
 _SHARD = 256
 
@@ -48,14 +51,15 @@ def may_be(path: Path) -> bool:
 
 def read(path: Path, say: Callable[[str], None]) -> list[ExportedJob]:
     """Of one results file, or of all under a folder."""
-    files = sorted(file for file in path.rglob("*.json") if _STAMPED.fullmatch(file.name)) if path.is_dir() else [path]
+    found = (file for file in path.rglob("*.json") if _STAMPED.fullmatch(file.name) or file.name == "results.json")
+    files = sorted(found) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path} holds no results_DATE.json of lm-eval. Give its --output_path, or an export's file.")
     jobs: list[ExportedJob] = []
     for file in files:
         check_file(file, MAX_BYTES)
         try:
-            jobs += _ResultsFile(file, json.loads(file.read_bytes())).jobs(say)
+            jobs += _ResultsFile(file, in_newest_layout(json.loads(file.read_bytes()))).jobs(say)
         except (OSError, ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
             raise InputError(
                 f"{file} or its samples are damaged, or not lm-eval's ({describe(error)[:160]}). Nothing was imported. "
@@ -66,12 +70,14 @@ def read(path: Path, say: Callable[[str], None]) -> list[ExportedJob]:
     return jobs
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value)
+def _metric_name(metric: str, applied: str, first: str) -> str:
+    """A metric under the first filter keeps its name, and under another it gets that filter's too."""
+    name = metric if applied == first else re.sub(r"\W", "_", f"{metric}_{applied}")
+    return names.IMPORTED.get(name, name)
 
 
 def _estimate(name: str, value: float, stderr: Any) -> Estimate:
-    if not (_is_number(stderr) and stderr):
+    if not (is_number(stderr) and stderr):
         return Estimate(value)
     kind = METRICS[name].kind
     low, high = (-math.inf if kind == "score" else 0), (1 if kind == "share" and value <= 1 else math.inf)
@@ -84,16 +90,15 @@ class _Headline:
     metric: str
     """What lm-eval calls it."""
     filter: str
-    sign: int = 1
-    """A metric that evalq does not know is better when higher, so one that is better when lower is negated."""
 
     def statistics(self, value: Any) -> Statistics:
         """From what lm-eval logged for one sample."""
         needs = METRICS[self.name].needs
         if self.name in bleu.NAMES:
             return {self.name: bleu.sentence_statistics(self.name, value[1], value[0], "en"), "weight": 1}
-        values = value if isinstance(value, list) else (self.sign * value, 1)
-        return {"weight": 1, **{name: float(each) for name, each in zip(needs, values, strict=True)}}
+        terms = list(map(float, value if isinstance(value, list) else (value, 1)))
+        bridged = zip(names.columns(self.metric, self.filter), terms, strict=True)  # as a task run through lm-eval has
+        return {"weight": 1, **dict(zip(needs, terms, strict=True)), **dict(bridged)}
 
 
 @dataclass(frozen=True)
@@ -113,12 +118,26 @@ class _ResultsFile:
         """As `submit` would name it, though its folder may be on another machine."""
         arguments, fallback = self._arguments, self.content.get("model_name") or self.content["config"]["model"]
         source = str(PurePosixPath(arguments.get("peft") or arguments.get("pretrained") or redact(fallback)))
-        folder = PurePosixPath(source)
+        folder, variant = PurePosixPath(source), self._variant
         if (step := step_of(folder.name)) is not None and folder.parent.name:
-            series = IMPORTED + folder.parent.name
-            return Naming(f"{series}/{folder.name}", IMPORTED + source, series, step)
+            series = IMPORTED + folder.parent.name + variant
+            return Naming(f"{series}/{folder.name}", IMPORTED + source + variant, series, step)
         source += f"@{arguments['revision']}" if arguments.get("revision", "main") != "main" else ""
-        return Naming(IMPORTED + (folder.name if folder.is_absolute() else source), IMPORTED + source)
+        return Naming(
+            IMPORTED + (folder.name if folder.is_absolute() else source) + variant, IMPORTED + source + variant
+        )
+
+    @property
+    def _variant(self) -> str:
+        """What tells these weights from others of the same source, such as `+load_in_4bit`."""
+        chosen = {name: value for name, value in sorted(self._arguments.items()) if _OF_WEIGHTS.fullmatch(name)}
+        words = [
+            name if value.lower() == "true" else f"{name}={value}"
+            for name, value in chosen.items()
+            if value.lower() not in ("", "false", "none")
+        ]
+        text = "".join("+" + re.sub(r"[^\w.=-]+", "_", word) for word in words)
+        return text if len(text) <= 100 else f"{text[:90]}-{digest(words)[:8]}"
 
     def jobs(self, say: Callable[[str], None]) -> Iterator[ExportedJob]:
         check_name(self._naming.name)
@@ -139,22 +158,26 @@ class _ResultsFile:
         return [task for member in self._members(name) for task in self._tasks(member)] or [name]
 
     def _scores(self, task: str) -> tuple[dict[str, Estimate], _Headline] | None:
-        """A metric under the first filter keeps its name, and under another it gets that filter's too."""
         given, scores, origins = self.content["results"].get(task, {}), {}, {}
-        listed = [key.split(",", 1) for key in given if "," in key and "_stderr," not in key and _is_number(given[key])]
+        listed = [key.split(",", 1) for key in given if "," in key and "_stderr," not in key and is_number(given[key])]
         for metric, applied in listed:
-            name = metric if applied == listed[0][1] else re.sub(r"\W", "_", f"{metric}_{applied}")
-            name = _METRICS.get(name, name)
+            name = _metric_name(metric, applied, listed[0][1])
             scores[name] = _estimate(name, given[f"{metric},{applied}"], given.get(f"{metric}_stderr,{applied}"))
             origins[name] = _Headline(name, metric, applied)
-        if not scores:
-            return None
-        headline = origins[next((name for name in _HEADLINES if name in scores), next(iter(scores)))]
-        higher = self.content.get("higher_is_better", {}).get(task, {}).get(headline.metric)
-        if higher is False and METRICS[headline.name].kind == "score":
-            score, headline = scores[headline.name], replace(headline, name=f"negative_{headline.name}", sign=-1)
-            scores[headline.name] = _estimate(headline.name, -score.value, score.stderr)
-        return scores, headline
+        of_tasks = [self._keys(each) for each in self._tasks(task)]
+        common = [name for name, own in origins.items() if all([own.metric, own.filter] in keys for keys in of_tasks)]
+        return (scores, origins[names.headline(common or list(scores))]) if scores else None
+
+    def _keys(self, task: str) -> list[list[str]]:
+        """Each metric and filter of a task, in the order that lm-eval computed them."""
+        return [key.split(",", 1) for key in self.content["results"].get(task, {}) if "," in key]
+
+    def _directions(self, task: str) -> dict[str, bool]:
+        """What lm-eval says of the metrics whose direction evalq does not know by their name."""
+        stated = self.content.get("higher_is_better", {}).get(task) or {}
+        keys = self._keys(task)
+        named = {_metric_name(metric, applied, keys[0][1]): stated.get(metric) for metric, applied in keys}
+        return {name: up for name, up in named.items() if isinstance(up, bool) and METRICS[name].kind == "score"}
 
     def _size(self, task: str) -> int:
         return int(self.content["n-samples"][task]["effective"])
@@ -167,8 +190,15 @@ class _ResultsFile:
         check_file(file, MAX_BYTES)
         with file.open("rb") as lines:
             rows = [json.loads(line) for line in lines if line.strip()]
-        samples = {row["doc_id"]: row for row in rows if row.get("filter", applied) == applied}
-        if len(samples) != self._size(task):
+        by_document: dict[int, list[Json]] = defaultdict(list)
+        for row in rows:
+            by_document[row["doc_id"]] += [row] if row.get("filter", applied) == applied else []
+        # Before 0.4.6 a sample does not name its filter. A document is then logged under each filter in turn.
+        place = list(dict.fromkeys(name for _, name in self._keys(task))).index(applied)
+        samples = {
+            number: found[0 if "filter" in found[0] else place] for number, found in by_document.items() if found
+        }
+        if len(samples) != (self._size(task) or len(samples)):
             raise ValueError(f"{file.name} has {len(samples):,} of {self._size(task):,} samples")
         return [samples[number] for number in sorted(samples)]
 
@@ -178,8 +208,9 @@ class _ResultsFile:
         for task in self._tasks(name):
             if not (samples := self._samples(task, headline.filter)):
                 return [], ""
+            metrics = [metric for metric, _ in self._keys(task)]
             for sample in samples:
-                instance = _instance(sample, headline, k, "" if task == name else task)
+                instance = _instance(sample, headline, k, "" if task == name else task, metrics)
                 sums: Statistics = {"weight": 1}
                 with suppress(KeyError, TypeError, ValueError):  # a metric that is no sum, such as F1
                     sums = headline.statistics(sample[headline.metric])
@@ -209,23 +240,28 @@ class _ResultsFile:
         content, naming, tasks = self.content, self._naming, self._tasks(name)
         k, n = int(content["n-shot"].get(name, content["n-shot"].get(tasks[0])) or 0), sum(map(self._size, tasks))
         records, asked = self._records(name, headline, k)
+        n = len(records) or n
         shards = _stored(records)
         tool = f"lm-eval {content.get('lm_eval_version', '')}".strip()
         notes = [f"imported from {tool}" + ("" if shards else ", without samples")]
+        notes += [] if n else ["its file does not say how many instances were scored, so n is given as 1"]
         if measured := _measured(headline.name, scores[headline.name].value, shards):
             scores = scores | {headline.name: measured}
         elif shards:  # nothing may be tested on other numbers than those shown
             shards = _stored([replace(record, statistics={"weight": 1}) for record in records])
 
-        conditions, finished = self._conditions(n), float(content["date"])
+        conditions, finished = self._conditions(n), float(content.get("date") or self.path.stat().st_mtime)
         data = asked or digest([k, str(conditions), *map(self._setup, tasks)])
         dtype = str(content["config"].get("model_dtype") or self._arguments.get("dtype") or "unknown")
         dtype, weights = dtype.removeprefix("torch."), digest([naming.source, content["config"].get("model_sha") or ""])
         spec = JobSpec(VERSION, weights, dtype, data, "harness", k, conditions.seed, conditions.limit)
-        spec = replace(spec, backend="lm-eval", options=digest([name, finished, content["results"][name]]))
+        spec = replace(
+            spec, backend="lm-eval", options=digest([name, float(content.get("date") or 0), content["results"][name]])
+        )
         benchmark = LM_EVAL_NAMES.get(name, name)
         run = Run(spec.key, naming.name, weights, benchmark, k, conditions, dtype, data, source=naming.source)
         run = replace(run, series=naming.series, step=naming.step, notes=tuple(notes), imported=tool)
+        run = replace(run, higher_is_better=self._directions(name))
 
         parts = {
             task: Part(self._size(task), found[0][headline.name])
@@ -234,7 +270,7 @@ class _ResultsFile:
         }
         environment = {"device": str(content["config"].get("device") or "unknown")}
         environment["model_args"] = ",".join(map("=".join, self._arguments.items()))
-        summary = Summary(headline.name, n, scores, parts=parts, shots=k, environment=environment)
+        summary = Summary(headline.name, n or 1, scores, parts=parts, shots=k, environment=environment)
         common: Json = {"format": storage.FORMAT, "cost": Cost(), "environment": {}, "finished": finished}
         return ExportedJob(
             spec=spec,
@@ -262,30 +298,13 @@ def _measured(name: str, reported: float, shards: list[storage.Stored]) -> Estim
     return replace(found, value=reported) if math.isclose(found.value, reported, rel_tol=1e-6, abs_tol=1e-9) else None
 
 
-def _instance(sample: Json, headline: _Headline, k: int, part: str) -> Instance:
-    requests, responses, target = list(sample["arguments"].values()), sample["filtered_resps"], str(sample["target"])
-    gold, at, output, answer, logprob = target, 0, None, None, None
-    if isinstance(requests[0].get("arg_1"), dict):  # it was asked to write
-        output, answer = str(sample["resps"][0][0]).strip(), str(responses[0]).strip()
-        with suppress(ValueError, SyntaxError, TypeError):  # several accepted answers
-            gold = " | ".join(ast.literal_eval(target)) if target.startswith("[") else target
-    elif "arg_1" not in requests[0]:  # a whole text was scored
-        gold, logprob = "", float(responses[0])
-    else:
-        # The options differ in their continuations, or as in WinoGrande in their contexts.
-        side = "arg_1" if len({request["arg_0"] for request in requests}) == 1 else "arg_0"
-        options, logprobs = [request[side].strip() for request in requests], [float(each[0]) for each in responses]
-        numbers = {text: number for number, text in enumerate(options)} | {str(n): n for n in range(len(options))}
-        if (number := numbers.get(target.strip())) is not None:
-            gold, at, logprob = options[number], number, logprobs[number]
-        means = [
-            p / max(len(text), 1) ** (headline.name == "acc_norm") for p, text in zip(logprobs, options, strict=True)
-        ]
-        output = options[means.index(max(means))] if len(options) > 1 else ""
-    value = sample.get(headline.metric)
-    correct = bool(value) if METRICS[headline.name].kind == "share" and value in (0, 1) else None
-    scores = {name: float(sample[name]) for name in sample.get("metrics", ()) if _is_number(sample.get(name))}
-    scores.pop("perplexity", None)  # a sample's is its log-probability
+def _instance(sample: Json, headline: _Headline, k: int, part: str, metrics: Iterable[str]) -> Instance:
+    logged = Sample(
+        [list(request.values()) for request in sample["arguments"].values()],
+        sample["resps"],
+        sample["filtered_resps"],
+        str(sample["target"]),
+        {name: sample[name] for name in metrics if name in sample},
+    )
     name = f"{part}/{sample['doc_id']}" if part else str(sample["doc_id"])
-    prompt, logprob = str(requests[at]["arg_0"]), logprob if _is_number(logprob) else None
-    return Instance(name, prompt, gold.strip(), output, correct, logprob, k, scores=scores, answer=answer, part=part)
+    return logged.instance(name, part, k, headline.metric, is_share=METRICS[headline.name].kind == "share")

@@ -122,6 +122,7 @@ class TaskFile:
             extract=spec.extract,
             extract_revision=answers.REVISION if spec.extract else 0,
             judge=judge,
+            full_last_window=harness and shape is Shape.PERPLEXITY,
         )
 
     def _scorer(self, spec: TaskSpec) -> CustomScorer | None:

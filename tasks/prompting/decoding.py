@@ -105,7 +105,7 @@ class Decoding:
 
 
 def _writes(frozen: Frozen) -> bool:
-    return frozen.definition["shape"] in (*GENERATING, "table")
+    return frozen.definition["shape"] in (*GENERATING, "table") or "generate" in frozen.definition.get("needs", ())
 
 
 def _with_settings(frozen: Frozen, decoding: Decoding, *notes: str) -> Frozen:

@@ -49,7 +49,7 @@ def ask(
 ) -> dict[int, Exchange]:
     window = min(model.length, definition.max_length or definition.window or model.length)
     if definition.shape in UNPROMPTED:
-        questions = [_passage(shard, at, continuous=definition.shape == "stream") for at in positions]
+        questions = [_passage(definition, shard, at) for at in positions]
     else:
         prompter = Prompter(definition, model, chat)
         questions = [_prompted(definition, decoding, shard, at, prompter, model, window) for at in positions]
@@ -68,10 +68,11 @@ def ask(
     return exchanges
 
 
-def _passage(shard: TextShard, at: int, *, continuous: bool) -> _Question:
+def _passage(definition: TextDefinition, shard: TextShard, at: int) -> _Question:
+    continuous = definition.shape == "stream"
     before = (*shard.before, *(item.example.context for item in shard.items[:at])) if continuous else ()
     text = shard.items[at].example.context
-    return text, 0, [ScoreText(text, before)]
+    return text, 0, [ScoreText(text, before, definition.full_last_window)]
 
 
 def _excess(model: Model, text: str, room: int) -> int:

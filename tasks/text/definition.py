@@ -111,6 +111,8 @@ class TextDefinition:
     tools: bool = False
     """Whether instances may offer tools. `prefill` says the same of a start of the assistant's turn."""
     prefill: bool = False
+    full_last_window: bool = False
+    """A long text's last window reads as many earlier tokens as fit, as in lm-eval."""
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,6 @@ CHOICE = QA.replace("generation", "choice")
         (QA + "name: nq", "as a built-in benchmark is"),
         (CHOICE, 'needs the field "choices"'),
         (CHOICE + "choices: [a, b]\nanswer_index: 0", "Keep one"),
-        ("task: x\ndoc_to_text: y", "a task of lm-eval"),
     ],
 )
 def test_a_mistake_names_the_file_the_field_and_the_cause(tmp_path, text, message):
