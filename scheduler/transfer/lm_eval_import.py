@@ -25,7 +25,7 @@ from evalq.scheduler.models.names import IMPORTED, check_name
 from evalq.scheduler.models.refs import Naming
 from evalq.scheduler.queue.jobs import VERSION, JobSpec
 from evalq.scheduler.transfer.exports import MAX_BYTES, ExportedJob, ExportedRecords, ExportedRun
-from evalq.scheduler.transfer.lm_eval_releases import in_newest_layout
+from evalq.scheduler.transfer.lm_eval_releases import in_newest_layout, is_results_file
 from evalq.tasks.builtin.catalogue import LM_EVAL_NAMES
 from evalq.tasks.conditions import Conditions
 from evalq.tasks.data.text import check_file
@@ -51,7 +51,11 @@ def may_be(path: Path) -> bool:
 
 def read(path: Path, say: Callable[[str], None]) -> list[ExportedJob]:
     """Of one results file, or of all under a folder."""
-    found = (file for file in path.rglob("*.json") if _STAMPED.fullmatch(file.name) or file.name == "results.json")
+    found = (
+        file
+        for file in path.rglob("*.json")
+        if _STAMPED.fullmatch(file.name) or (file.is_file() and is_results_file(file))
+    )
     files = sorted(found) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path} holds no results_DATE.json of lm-eval. Give its --output_path, or an export's file.")

@@ -1,11 +1,18 @@
 """Brings the results files of lm-eval's older releases into the layout of the newest."""
 
 import math
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 Json = Mapping[str, Any]
-_SHARES = ("acc", "acc_norm", "exact_match", "em")
+
+
+def is_results_file(file: Path) -> bool:
+    """Older releases let the user name the file, so it is known by how it starts."""
+    with file.open("rb") as opened:
+        return bool(re.match(rb'\s*{\s*"results"\s*:\s*{', opened.read(100)))
 
 
 def in_newest_layout(content: Json) -> Json:
@@ -29,8 +36,8 @@ def _size(scores: Json, limit: float | None) -> int:
     for key, share in scores.items():
         metric, _, applied = key.partition(",")
         stderr = scores.get(f"{metric}_stderr,{applied}")
-        if metric in _SHARES and isinstance(stderr, float) and stderr > 0 and 0 < share < 1:
+        if isinstance(stderr, float) and stderr > 0 and 0 < share < 1:
             size: float = share * (1 - share) / stderr**2 + 1
-            if math.isclose(size, round(size), abs_tol=1e-3):
+            if all(math.isclose(count, round(count), abs_tol=1e-3) for count in (size, size * share)):
                 return round(size)
     return int(limit) if limit and limit >= 1 else 0

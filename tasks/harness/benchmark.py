@@ -79,7 +79,7 @@ class HarnessBenchmark:
                 return "needs images or sound, and evalq asks only in text. Run it in lm-eval, and import the results."
             if _runs_generated_code(config):
                 own = next((each for each in _WITH_SANDBOX if each in name), None)
-                advice = f"`evalq tasks {own[:-1]}` lists evalq's own" if own else "Use a built-in scorer of programs"
+                advice = f"`evalq tasks {own}` shows evalq's own" if own else "Use a built-in scorer of programs"
                 return f"would run generated code outside the sandbox. {advice}, for --allow-code-execution."
         return None
 

@@ -40,7 +40,11 @@ def top_fields(path: Path) -> set[str]:
 
 def is_lm_eval_file(path: Path) -> bool:
     fields = top_fields(path) if path.is_file() else set()
-    return bool(fields & {"task", "include", "doc_to_text"}) and not fields & {"shape", "extends", "tasks"}
+    return bool(fields & {"task", "include", "doc_to_text", "dataset_path", "output_type"}) and not fields & {
+        "shape",
+        "extends",
+        "tasks",
+    }
 
 
 def _parse(text: str | bytes, function: Callable[[str, str], Function]) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import evalq
+from tests.needs import shared
 from tests.support.training import names
 
 STAMP = "2024-10-08T10-00-00.000001"
@@ -71,3 +72,11 @@ def test_a_metric_that_is_better_when_lower_keeps_its_name(run, read):
         run("import", model)
     (cell,) = read("compare", "lm-eval:good", "lm-eval:bad", code=1)["cells"]
     assert (cell["metric"], cell["verdict"]) == ("errors", "regressed")
+
+
+def test_files_that_older_releases_wrote(run):
+    run("import", shared("data/replies/lm-eval"))
+    scores = evalq.scores("lm-eval:*").query("headline").set_index(["model", "benchmark"])
+    assert scores.loc[("lm-eval:EleutherAI/pythia-v1.1-70m@step1000", "arc_easy"), "n"] == 2376
+    assert scores.loc[("lm-eval:meta-llama/Meta-Llama-3-8B-Instruct", "gsm8k"), "n"] == 1319
+    assert evalq.instances("lm-eval:acme/m045", task="gsm8k")["correct"].sum() == 2

@@ -77,7 +77,10 @@ def in_lm_eval(manager, name, model, k=None, limit=None, chat=False, system=None
         def generate_until(self, requests):
             return list(map(written, requests))
 
-    with mock.patch.object(manager, "load", loading), mock.patch("lm_eval.evaluator.add_env_info"):
+    with (
+        mock.patch.object(manager, "load", loading),
+        mock.patch.multiple("lm_eval.evaluator", add_env_info=mock.DEFAULT, get_git_commit_hash=mock.DEFAULT),
+    ):
         results = simple_evaluate(
             Adapter(), tasks=[name], task_manager=manager, num_fewshot=k, limit=limit, bootstrap_iters=0,
             apply_chat_template=chat, system_instruction=system, log_samples=False, torch_random_seed=None,
