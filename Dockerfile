@@ -14,7 +14,7 @@ RUN if [ -n "$VLLM_VERSION" ]; then \
     fi
 RUN apt-get update && apt-get install -y --no-install-recommends bubblewrap && rm -r /var/lib/apt/lists
 COPY . /src
-RUN pip install -c /src/constraints.txt '/src[baselines]' && rm -r /src
+RUN pip install -c /src/constraints.txt '/src[baselines,s3]' && rm -r /src
 
 # compose.yaml runs it as the owner of the checkpoints, so any user may write to the volumes.
 RUN useradd --uid 1000 --no-create-home evalq && install -d -m 1777 /cache /mlflow

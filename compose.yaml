@@ -11,18 +11,28 @@ x-evalq: &evalq
   init: true
   restart: unless-stopped
 
-x-client-environment: &client-environment
+x-cluster-environment: &cluster-environment
   EVALQ_DATABASE_URL: postgresql://evalq:${POSTGRES_PASSWORD:?run make up}@postgres:5432/evalq
   EVALQ_BROKER_URL: redis://:${REDIS_PASSWORD:?run make up}@redis:6379/0
   MLFLOW_TRACKING_URI: http://mlflow:5000
   MLFLOW_TRACKING_USERNAME: ${MLFLOW_TRACKING_USERNAME:-admin}
   MLFLOW_TRACKING_PASSWORD: ${MLFLOW_TRACKING_PASSWORD:?run make up}
   EVALQ_UI_URL: http://${EVALQ_HOST:-127.0.0.1}:${EVALQ_MLFLOW_PORT:-5000}
+x-client-environment: &client-environment
+  <<: *cluster-environment
   EVALQ_ALLOW_REMOTE_CODE: ${EVALQ_ALLOW_REMOTE_CODE:-}
   HF_TOKEN: ${HF_TOKEN:-}
   OPENAI_API_KEY: ${OPENAI_API_KEY:-}
   OPENAI_BASE_URL: ${OPENAI_BASE_URL:-}
   EVALQ_CONCURRENCY: ${EVALQ_CONCURRENCY:-}
+  EVALQ_ALLOW_CODE_EXECUTION: ${EVALQ_ALLOW_CODE_EXECUTION:-}
+  # With no value here, each is passed only if it is set: boto takes an empty one for a setting.
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_DEFAULT_REGION:
+  AWS_REGION:
+  AWS_ENDPOINT_URL:
 
 x-client: &client
   <<: *evalq
@@ -126,6 +136,16 @@ services:
     profiles: [cpu]
     command: [evalq, worker, --gpus, none]
 
+  # Scores generated code. Its sandbox needs user namespaces and mounts inside them, which Docker's profiles forbid. It
+  # has no capability, no checkpoint and no key of a hub, a server or a bucket.
+  scorer:
+    <<: *client
+    profiles: [code]
+    command: [evalq, worker, --only-score, --allow-code-execution]
+    environment: *cluster-environment
+    volumes: [cache:/cache]
+    cap_drop: [ALL]
+    security_opt: [seccomp=unconfined, apparmor=unconfined, "no-new-privileges:true"]
   watch:
     <<: *client
     profiles: [watch]

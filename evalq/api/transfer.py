@@ -19,6 +19,7 @@ from evalq.scheduler.transfer import exports, lm_eval_import
 from evalq.scheduler.transfer.exports import ExportedJob, ExportedRun
 from evalq.settings import Settings
 from evalq.tasks.data.sources import written_whole
+from evalq.tasks.packing import digest
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,16 @@ class Transferred:
     already_there: int = 0
 
 
-def export_results(*models: Name, output: Name) -> Transferred:
-    """Write the finished results of the models, or of all, to one file, with their instances and responses."""
+def export_results(*models: Name, output: Name, private_rows: bool = False) -> Transferred:
+    """Write the finished results of the models, or of all, to one file, with their instances, responses and task files.
+
+    A task that is `private`, such as GPQA, gives only its scores, unless `private_rows` is set.
+    """
     path, written = Path(output), list[str]()
 
     def noting(jobs: Iterable[ExportedJob]) -> Iterator[ExportedJob]:
         for job in jobs:
-            written.extend(each.run.model for each in job.runs)
+            written.extend(each.run.model for each in job.runs if not job.continued)
             yield job
 
     with results_ledger(Settings.load()) as ledger:
@@ -45,7 +49,12 @@ def export_results(*models: Name, output: Name) -> Transferred:
             raise InputError("There is no finished job to export. `evalq models` lists what there is.")
         try:
             with written_whole(path) as part:
-                exports.write(part, noting(transfer.finished_jobs(ledger, chosen if models else lookup.known)))
+                exports.write(
+                    part,
+                    noting(
+                        transfer.finished_jobs(ledger, chosen if models else lookup.known, private_rows=private_rows)
+                    ),
+                )
         except OSError as error:
             raise InputError(f"{path} cannot be written: {error.strerror}. Choose another --output.") from None
     return Transferred(tuple(dict.fromkeys(written)), len(written))
@@ -78,6 +87,21 @@ def _names_here(runs: Sequence[ExportedRun], here: Sequence[KnownModel], say: Sa
     return found
 
 
+def _with_task_here(arriving: ExportedRun, folder: Path) -> Run:
+    """A run whose task file is not on this machine gets the one in this clone, or else the copy that came with it."""
+    run, (file, colon, rest) = arriving.run, (arriving.run.selector or [""])[-1].partition(":")
+    if Path(file).name not in arriving.task_files or Path(file).is_file():
+        return run
+    here = (parent / run.project_path.partition(":")[0] for parent in (Path.cwd(), *Path.cwd().parents))
+    if found := next((path for path in here if run.project_path and path.is_file()), None):
+        return replace(run, selector=("--task", f"{found}{colon}{rest}"))
+    copy = folder / digest(arriving.task_files)[:16]
+    for name, text in arriving.task_files.items():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        (copy / name).write_bytes(text.encode())
+    return replace(run, selector=("--task", f"{copy / Path(file).name}{colon}{rest}"), project_path="")
+
+
 def import_results(path: Name, *, say: Say = log) -> Transferred:
     """Add the results in an export, or in lm-eval's output folder. A damaged file changes nothing."""
     given = Path(path).expanduser()
@@ -98,6 +122,7 @@ def import_results(path: Name, *, say: Say = log) -> Transferred:
             for each in job.runs:
                 naming = namings[_naming(each.run)]
                 each.run = replace(each.run, model=naming.name, series=naming.series)
+                each.run = each.run if job.continued else _with_task_here(each, settings.home / "tasks")
             return job
 
         added, present = transfer.add(ledger, map(named, jobs), settings.experiment, settings.destination)

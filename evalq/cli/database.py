@@ -157,12 +157,13 @@ def forget(
 def export(
     output: Annotated[Path, Option("--output", "-o", help="The file to write, such as results.zip.")],
     names: Annotated[list[str] | None, Argument(help=f"{_ANY} By default all.", metavar="[MODEL]...")] = None,
+    private_rows: Annotated[bool, Option("--private-rows", help="Include the rows of tasks such as GPQA.")] = False,
     json: o.Json = False,
 ) -> None:
     """Write results, with their instances, to a file that `evalq import` reads in another home."""
     from evalq.api.transfer import export_results
 
-    done = export_results(*names or (), output=output)
+    done = export_results(*names or (), output=output, private_rows=private_rows)
     if json:
         return console.show_json(asdict(done))
     return show(f"wrote {counted(done.results, 'result')} of {counted(len(done.models), 'model')} to {output}")

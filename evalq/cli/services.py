@@ -30,6 +30,7 @@ def worker(
     allow_code_execution: Annotated[
         bool, Option("--allow-code-execution", help="Run users' scorers, and code that models write.")
     ] = False,
+    only_score: Annotated[bool, Option("--only-score", help="Score responses, and run no model.")] = False,
 ) -> None:
     """Run one worker on each GPU, and restart any that dies. SIGTERM hands their shards back at once."""
     from evalq.operations.services import work
@@ -39,7 +40,16 @@ def worker(
     queues = [name for names in queue or ["default"] for name in names.split(",")]
     idle_seconds = _IDLE_SECONDS if exit_when_idle else None
     gpus = devices.get("gpus")
-    work(gpus, gpus_per_model, queues, idle_seconds, say, remote_code=allow_remote_code, code=allow_code_execution)
+    work(
+        gpus,
+        gpus_per_model,
+        queues,
+        idle_seconds,
+        say,
+        remote_code=allow_remote_code,
+        code=allow_code_execution,
+        only_score=only_score,
+    )
 
 
 def ui(

@@ -48,6 +48,8 @@ _Shards = sa.Row[*tuple[Any, ...]]
 def _hindrance(worker: Profile, shard: _Shards, declined: dict[tuple[str, str], str]) -> str | None:
     if shard.version != worker.version:
         return f"runs version {worker.version} of the benchmarks, not {shard.version}; install the same evalq on both"
+    if worker.kind == "scorer" and not shard.answered:
+        return "only scores; start one that runs models"
     if shard.runs_code and not worker.code_execution and shard.answered:
         return "does not run users' code; start it with --allow-code-execution"
     if shard.needs_sandbox and worker.sandbox_problem and shard.answered:

@@ -27,13 +27,19 @@ class Profile:
     host_id: str = ""
     code_execution: bool = False
     kind: str = "cpu"
-    """Of its device, or "none"."""
+    """Of its device; "none" without one, and "scorer" if it runs no model at all."""
     sandbox_problem: str = ""
     """Why it cannot run generated code, if it cannot."""
 
     @property
     def lanes(self) -> tuple[Lane, ...]:
-        return ("cpu", "scorer") if self.kind == "none" else ("device", "cpu", "scorer")
+        return (
+            ("scorer",)
+            if self.kind == "scorer"
+            else ("cpu", "scorer")
+            if self.kind == "none"
+            else ("device", "cpu", "scorer")
+        )
 
 
 PROFILE = TypeAdapter(Profile)

@@ -1,12 +1,14 @@
 """The file that `evalq export` writes: a ZIP archive of JSON, which later releases must go on reading.
 
-It holds results only. A task's definition, which may have a scorer's code, and the places of weights stay behind.
+It holds results, and the files of users' tasks as text. Nothing in it is run, and the places of weights stay behind.
+A large job comes in several pieces, so that neither writing nor reading holds all of it in memory.
 """
 
 import hashlib
 import json
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,9 +24,9 @@ from evalq.results.records.scores import Cost, Run, Summary
 from evalq.scheduler.queue.jobs import JobSpec
 from evalq.tasks.packing import Blob, unpack, zstd
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 1 << 30
-"""Of one job in the archive, and of each of its compressed parts when unpacked."""
+"""Of one piece in the archive, and of each of its compressed parts when unpacked."""
 _MANIFEST = "evalq-export.json"
 
 
@@ -58,6 +60,14 @@ class ExportedResponses(_Shard):
 class ExportedRun(_Data):
     run: Run
     submitted: float
+    task_files: dict[str, str] = {}
+    """By path from the task file's folder."""
+
+    @model_validator(mode="after")
+    def _paths_stay_inside(self) -> Self:
+        if any(not name or name.startswith("/") or ".." in name.split("/") for name in self.task_files):
+            raise ValueError("a task's file lies outside its folder")
+        return self
 
 
 class ExportedOverlap(_Data):
@@ -71,7 +81,12 @@ class ExportedOverlap(_Data):
 
 
 class ExportedJob(_Data):
+    """A job, or one piece of it."""
+
     spec: JobSpec
+    continued: bool = False
+    """It adds shards to the piece before it."""
+    flaw: str | None = None
     summary: Summary
     finished: float
     pruned: bool = False
@@ -101,10 +116,13 @@ def write(path: Path, jobs: Iterable[ExportedJob]) -> None:
     keys, written = [], set[str]()
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for job in jobs:
-            keys.append(job.spec.key)
-            archive.writestr(
-                f"jobs/{job.spec.key}.json", json.dumps(job.model_dump(mode="json", exclude_defaults=True))
-            )
+            try:
+                _check_sizes(job)
+            except ValueError as error:
+                run = job.runs[0].run
+                raise InputError(f"{run.benchmark} of {run.model} could not be imported again: {error}.") from None
+            keys.append(f"{job.spec.key}.{len(keys)}" if job.continued else job.spec.key)
+            archive.writestr(f"jobs/{keys[-1]}.json", json.dumps(job.model_dump(mode="json", exclude_defaults=True)))
             for name in sorted(job.prompts.keys() - written):
                 archive.writestr(f"prompts/{name}.zst", job.prompts[name], zipfile.ZIP_STORED)
             written |= job.prompts.keys()
@@ -132,7 +150,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def read(path: Path) -> Iterator[ExportedJob]:
-    """One job is in memory at a time."""
+    """One piece is in memory at a time."""
     with _reading(path), zipfile.ZipFile(path) as archive:
 
         def member(name: str) -> bytes:
@@ -150,11 +168,16 @@ def read(path: Path) -> Iterator[ExportedJob]:
 
 def check(path: Path) -> list[ExportedRun]:
     """Unpack every part as the commands that read results will. Gives the archive's runs."""
-    runs = []
+    runs, lacking, last = list[ExportedRun](), Counter[str](), None
     with _reading(path):
         for job in read(path):
-            _check_job(job)
-            runs += job.runs
+            if job.continued and job.spec.key != last:
+                raise ValueError("a piece belongs to no job")
+            has_instances, last = job.records or job.continued or not job.runs[0].run.imported, job.spec.key
+            lacking[last] += (0 if job.continued or not has_instances else job.summary.n) - _instances_in(job)
+            runs += [] if job.continued else job.runs
+        if any(lacking.values()):
+            raise ValueError("a job lacks some of its instances")
     return runs
 
 
@@ -163,16 +186,20 @@ def _check_size(size: int) -> None:
         raise ValueError(f"a part is larger than {MAX_BYTES >> 30} GiB")
 
 
-def _check_job(job: ExportedJob) -> None:
+def _check_sizes(job: ExportedJob) -> None:
     for data in (*job.prompts.values(), *(r.text for r in job.records), *(r.data for r in job.responses)):
         _check_size(zstd.get_frame_info(data).decompressed_size or -1)
+
+
+def _instances_in(job: ExportedJob) -> int:
+    _check_sizes(job)
     for data in (*(r.statistics for r in job.records), *(r.questions for r in job.responses)):
         _check_size(len(zlib.decompressobj().decompress(data, MAX_BYTES + 1)))
     if any(hashlib.sha256(zstd.decompress(data)).hexdigest() != name for name, data in job.prompts.items()):
         raise ValueError("prompts do not match their hash")
     for each in job.responses:
         Batch(each.questions, each.data, Blob(each.prompts, job.prompts[each.prompts])).read()
-    sizes = {job.summary.n, sum(len(storage.read_text(r.text, job.prompts.get(r.prompts or ""))) for r in job.records)}
-    sizes.add(len(InstanceStats.of([unpack(each.statistics) for each in job.records])))
-    if len(sizes) > 1 and (job.records or not job.runs[0].run.imported):
+    count = sum(len(storage.read_text(r.text, job.prompts.get(r.prompts or ""))) for r in job.records)
+    if count != len(InstanceStats.of([unpack(each.statistics) for each in job.records])):
         raise ValueError("a job lacks some of its instances")
+    return count

@@ -38,7 +38,7 @@ class Lanes:
         self._settings, self._ledger, self._profile, self._stop = settings, ledger, profile, stop
         self._heartbeat, self._beaten = Heartbeat(settings.lease_seconds), 0.0
         # With two shards under way, a server has the requests of one while the other ends.
-        lanes: tuple[Lane, ...] = (*profile.lanes, "cpu")
+        lanes: tuple[Lane, ...] = (*profile.lanes, *(lane for lane in profile.lanes if lane == "cpu"))
         self._runners = [Runner(settings, ledger, profile, lane, self._heartbeat, stop) for lane in lanes]
         for runner in self._runners:
             runner.on_answered = self._runners[lanes.index("scorer")].wake.set

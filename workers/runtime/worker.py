@@ -13,7 +13,7 @@ from evalq.workers.runtime.logs import log_to_stderr
 
 def main(order: dict[str, Any]) -> int:
     stop, settings = processes.stop_signal(), Settings.load()
-    child = None if order["kind"] == "none" else Child(settings, "device", order["kind"])
+    child = None if order["kind"] in ("none", "scorer") else Child(settings, "device", order["kind"])
     with processes.importing():
         from evalq.workers.runtime.lanes import serve
     return serve(settings, stop, child, **order)

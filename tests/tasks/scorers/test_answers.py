@@ -146,14 +146,15 @@ def replies(name):
     return [json.loads(line) for line in shared(f"data/replies/{name}.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("name", ["gsm8k_175b_verification", "gsm8k_qwen25"])
-def test_published_verdicts_on_gsm8k(name):
-    rows = replies(name)
-    assert [
-        row["response"][-150:]
-        for row in rows
+@pytest.mark.parametrize(("name", "endings"), [("175b_verification", []), ("qwen25", ["20 = 0.50", "we get:\n\n\\["])])
+def test_published_verdicts_on_gsm8k(name, endings):
+    """Two replies were cut off in mid-calculation: at 0.50 for 50, and at 88000/11 for 8000."""
+    differing = [
+        row["response"]
+        for row in replies(f"gsm8k_{name}")
         if bool(verdict("number", row["response"], row["gold"])) != row["published"]
-    ] == []
+    ]
+    assert [reply[-len(end) :] for reply, end in zip(differing, endings, strict=True)] == endings
 
 
 @pytest.mark.parametrize(("name", "right"), [("snarks", 106), ("ruin_names", 171)])
@@ -162,9 +163,9 @@ def test_published_scores_on_bbh(name, right):
 
 
 def test_published_letters_on_mmlu_pro():
+    """Its authors' script guesses where a reply names no option, and once misses the letter on the next line."""
     found = [(row, answers.read("letter", row["response"], [])) for row in replies("mmlu_pro_deepseek_coder_v2")]
-    assert [
-        (row["response"][-120:], row["published_pred"], each)
-        for row, each in found
-        if (each and each.text) != row["published_pred"]
-    ] == []
+    differing = [
+        (row["gold"], each and each.text) for row, each in found if (each and each.text) != row["published_pred"]
+    ]
+    assert differing == [("B", None), ("D", None), ("I", "B"), ("A", None)]
