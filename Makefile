@@ -1,21 +1,28 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
+RUNNABLE := .venv/installed-without-tools
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
 .PHONY: install demo ui test test-slow lint pytest install-check bench gpu-check soak up down
 
 install: $(READY)
 
-$(READY): pyproject.toml constraints.txt
+$(RUNNABLE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(INSTALL) .
 	touch $@
 
-demo: $(READY)
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) '.[dev]'
+	touch $@ $(RUNNABLE)
+
+demo: $(RUNNABLE)
 	$(BIN)/evalq submit --model distilbert/distilgpt2 --model HuggingFaceTB/SmolLM2-135M --suite smoke
 	@echo 'In this checkout, `make ui` runs it, and `. $(BIN)/activate` puts evalq on the path.'
 
-ui: $(READY)
+ui: $(RUNNABLE)
 	$(BIN)/evalq ui
 
 test: $(READY)

@@ -8,9 +8,10 @@ import sys
 import traceback
 from collections.abc import Callable
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option, Typer
+from typer.core import TyperGroup
 
 from evalq.cli import (
     benchmarks,
@@ -28,11 +29,26 @@ from evalq.cli import (
 )
 from evalq.cli.options import with_flags
 from evalq.disk import is_full
-from evalq.errors import EvalqError, InputError
+from evalq.errors import EvalqError, InputError, suggest
 
 _NOT_UTF8 = re.compile('[^"]{0,80}[\udc80-\udcff][^"]{0,80}')  # Python reads a stray byte as a surrogate
+_DELETING = ("prune", "forget")
+
+
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        """A guess at a mistyped command is never one that deletes."""
+        if not (args[0] in self.commands or args[0].startswith("-") or ctx.resilient_parsing):
+            safe = [name for name in self.commands if name not in _DELETING]
+            ctx.fail(f'There is no command "{args[0]}". {suggest(args[0], safe, "`evalq submit` evaluates a model.")}')
+        return super().resolve_command(ctx, args)
+
+
 app = Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Evaluate": (submit.submit, status.status, status.cancel, gate.gate, watch.watch, bisect.bisect),

@@ -31,6 +31,7 @@ def work(
     *,
     remote_code: bool,
     code: bool,
+    only_score: bool = False,
 ) -> None:
     """Until SIGTERM or Ctrl-C, or with `idle_seconds` until there has been no work for that long."""
     settings = Settings.load()
@@ -39,6 +40,9 @@ def work(
     settings.allow_code_execution |= code
     for queue in queues:
         check_queue(queue)
+    if only_score:
+        Supervisor(settings, queues, idle_seconds).run({devices.SCORER: None}, processes.stop_signal(with_parent=False))
+        return
     choice = devices.choose(settings, gpus, per_model)
     for note in choice.notes:
         say(note)

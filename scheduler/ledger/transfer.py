@@ -90,7 +90,7 @@ def _without_shards(db: sa.Connection, key: str, rows_by_run: dict[str, str]) ->
 
 
 def _pieces(db: sa.Connection, key: str, *, with_responses: bool) -> list[tuple[list[int], list[tuple[str, str]]]]:
-    """For each piece, the numbers of its records and the keys of its responses, whichever job those were computed for."""
+    """For each piece, the numbers of its records and the keys of its responses, whichever job computed them."""
     read = sa.select(schema.job_responses.c.key).where(schema.job_responses.c.job == key)
     shards = sa.select(records.c.number, sa.func.length(records.c.text)).where(records.c.job == key)
     batches = sa.select(*responses.c["key", "token"], sa.func.length(responses.c.data))

@@ -99,6 +99,8 @@ def any_worker(settings: Settings) -> bool:
 
 
 CPU = Device("cpu", "cpu")
+SCORER = Device("scorer", "scorer")
+"""For a worker that only scores."""
 
 
 def _gpus_of(card: driver.Card) -> list[Gpu]:

@@ -29,7 +29,7 @@ def evaluate(run):
     models = {}
 
     def load(lease):
-        ref, settings = lease.spec.ref, Settings.load()
+        ref, settings = lease.model, Settings.load()
         with inprocess.ledger() as ledger:
             locations = leases.locations_of(ledger, ref.fingerprint)
         if (key := (ref, locations[0].origin)) not in models:
