@@ -27,7 +27,7 @@ from tests.support.servers import Servers, until
 
 
 @contextmanager
-def _workers(settings: Settings, ledger: Ledger, count: int) -> Iterator[None]:
+def workers(settings: Settings, ledger: Ledger, count: int) -> Iterator[None]:
     stop, devices = threading.Event(), dict.fromkeys(Device("cpu", f"cpu{at}") for at in range(count))
     thread = threading.Thread(target=Supervisor(settings).run, args=(devices, stop))
     thread.start()
@@ -50,10 +50,10 @@ def _drained(ledger: Ledger) -> None:
         time.sleep(0.5)
 
 
-def throughput(settings: Settings, ledger: Ledger, workers: int = 32, jobs: int = 100, shards: int = 100) -> None:
+def throughput(settings: Settings, ledger: Ledger, count: int = 32, jobs: int = 100, shards: int = 100) -> None:
     journal = settings.home / "journal"
     own, work = _model(settings, "wide", journal=journal), synthetic.cells(shards, tuple(range(jobs)), 1)
-    with _workers(settings, ledger, workers):
+    with workers(settings, ledger, count):
         synthetic.submit(ledger, own, work)
         started, busy = time.monotonic(), psutil.cpu_times()
         _drained(ledger)
@@ -119,7 +119,7 @@ def history(settings: Settings, ledger: Ledger) -> None:
 
 
 def memory(settings: Settings, ledger: Ledger) -> None:
-    with _workers(settings, ledger, 1):
+    with workers(settings, ledger, 1):
         worker = psutil.Process(overview(ledger).workers[0].pid)
         for count in range(1, 22):
             synthetic.submit(ledger, _model(settings, f"model{count}"), synthetic.cells(1, tuple(range(10)), 256))

@@ -1,10 +1,11 @@
 """evalq beside lm-eval's `local-completions`, on a server that answers in 200 ms and works on 64 requests at once.
 
 The work is Natural Questions from EVALQ_DATA. "Busy" is the share of the server's slots in use from the first question
-to the last answer.
+to the last answer. The last row has the server as the judge of as many answers.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.commands import write_tasks
+from tests.support import costless
 from tests.support.stand_in_server import Pace, Scripted
 from tests.support.user import User
 
@@ -27,6 +29,14 @@ def _evalq(scratch: Path, limit: int, k: int, url: str) -> None:
         user.run("submit", "--model", "openai:m", "--base-url", url, "--task", "nq", "--k", k, "--limit", limit)
 
 
+def _judged(scratch: Path, limit: int, url: str) -> None:
+    with User(Path(tempfile.mkdtemp(dir=scratch)), costless.ENVIRONMENT) as user:
+        (user.folder / "t.jsonl").write_text("".join(json.dumps({"q": f"Question {at}"}) + "\n" for at in range(limit)))
+        (user.folder / "t.yaml").write_text("data: t.jsonl\nprompt: '{{ q }}'\njudge: {reference: Paris}\n")
+        model = costless.checkpoint(user.folder / "model")
+        user.run("submit", "--model", model, "--task", "t.yaml", "--judge", "openai:m", "--judge-base-url", url)
+
+
 def _lm_eval(scratch: Path, limit: int, k: int, concurrency: int, url: str) -> None:
     model = f"model=m,base_url={url}/completions,num_concurrent={concurrency},tokenizer_backend=None"
     command = [sys.executable, "-m", "lm_eval", "--model", "local-completions"]
@@ -37,7 +47,7 @@ def _lm_eval(scratch: Path, limit: int, k: int, concurrency: int, url: str) -> N
 
 
 def _measure(name: str, run: Callable[[str], None]) -> None:
-    with Scripted(lambda prompt: " Paris\n") as server:
+    with Scripted(lambda prompt: "GRADE: correct" if "GRADE" in prompt else " Paris\n") as server:
         server.fault = pace = Pace(_SLOTS, _SECONDS)
         started = time.monotonic()
         run(server.url)
@@ -61,3 +71,4 @@ if __name__ == "__main__":
         _measure("evalq", partial(_evalq, *work))
         for each in options.concurrency:
             _measure(f"lm-eval, {each} at once", partial(_lm_eval, *work, each))
+        _measure("evalq, judging", partial(_judged, Path(folder), options.limit))

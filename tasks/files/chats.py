@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from evalq.errors import InputError
-from evalq.tasks.files.spec import TaskSpec, is_template
+from evalq.tasks.files.spec import RubricItem, TaskSpec, is_template
 from evalq.tasks.files.template_process import FieldError, Texts
 from evalq.tasks.files.templates import Template
 from evalq.tasks.judging.spec import Brief
@@ -28,7 +28,8 @@ def templates_of(spec: TaskSpec) -> list[Template]:
     if judge := spec.judge:
         texts = {"criteria": judge.criteria, "reference": judge.reference, "baseline": judge.baseline}
         found += [Template(f"judge.{name}", source) for name, source in texts.items() if source]
-        found += [Template("judge.rubric", source, "json") for source in judge.rubric or ()]
+        sources = (item if isinstance(item, str) else item.criterion for item in judge.rubric or ())
+        found += [Template("judge.rubric", source, "json") for source in sources]
     return found
 
 
@@ -70,10 +71,13 @@ def conversation(spec: TaskSpec, texts: Texts) -> Example:
     return Example(transcript(messages), targets, plain=asked, messages=stored, calls=calls)
 
 
-def _rubric(given: Sequence[str]) -> tuple[tuple[str, float], ...]:
+def _rubric(written: Sequence[str | RubricItem], filled: Sequence[str]) -> tuple[tuple[str, float], ...]:
     """An item is a text, or an object with `criterion` and `weight`. HealthBench calls the weight `points`."""
     items: list[Any] = []
-    for text in given:
+    for item, text in zip(written, filled, strict=True):
+        if isinstance(item, RubricItem):
+            items.append({"criterion": text, "weight": item.weight})
+            continue
         try:
             value = json.loads(text) if text.lstrip().startswith(("[", "{")) else text
         except ValueError:
@@ -120,5 +124,5 @@ def completed(spec: TaskSpec, texts: Texts, example: Example) -> Example:
     question = "\n\n".join(
         filter(None, [example.system or (spec.system if "system" not in texts else None), example.context])
     )
-    rubric = _rubric(texts["judge.rubric"]) if spec.judge.rubric else ()
+    rubric = _rubric(spec.judge.rubric, texts["judge.rubric"]) if spec.judge.rubric else ()
     return replace(example, brief=Brief(question, rubric=rubric, **told))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, FiniteFloat, model_validator
 
 from evalq.errors import InputError, suggest
 from evalq.tasks.builtin.preparation import FORMATS, STEPS
@@ -123,10 +123,15 @@ class MatchRule(Section):
     ignore_punctuation: bool = False
 
 
+class RubricItem(Section):
+    criterion: Text
+    weight: Annotated[FiniteFloat, Field(validation_alias=AliasChoices("weight", "points"))] = 1
+
+
 class Judge(Section):
     criteria: Text | None = None
     reference: Text | None = None
-    rubric: Texts | None = None
+    rubric: Annotated[list[Text | RubricItem], BeforeValidator(listed), Field(min_length=1)] | None = None
     baseline: Text | None = None
     abstain: bool = False
     max_tokens: Annotated[int, Field(ge=1, le=MAX_TOKENS)] = 1024

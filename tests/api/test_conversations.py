@@ -9,7 +9,7 @@ import evalq
 from evalq.errors import InputError
 from tests.inprocess import evaluate
 from tests.needs import shared
-from tests.support.costless import checkpoint
+from tests.support.costless import chat_checkpoint
 
 WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
 THREE_LINES = "data: t.jsonl\nmessages: '{{ messages }}'\nk: [0]\n"
@@ -25,7 +25,7 @@ def turns(*texts):
     return [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]
 
 
-def called(name, **arguments):
+def called(name, /, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
@@ -41,7 +41,7 @@ def test_the_last_turn_is_the_answer_and_the_others_are_shown_as_turns(run):
             for land, city in [("Norway", "Oslo"), ("Peru", "Lima")]
         ]
     )
-    (job,) = evaluate(checkpoint(Path("m"), says="Oslo"), task=task).jobs
+    (job,) = evaluate(chat_checkpoint(Path("m"), says="Oslo"), task=task).jobs
     assert job.metrics["accuracy"] == 0.5
     assert [each["role"] for each in shown(run, job)[0]["messages"]] == ["system", "user", "assistant", "user"]
     assert "assistant: Hi" in run("tasks", task)[0]
@@ -58,7 +58,7 @@ def test_the_last_turn_is_the_answer_and_the_others_are_shown_as_turns(run):
 )
 def test_a_bad_conversation_is_named(run, messages, problem):
     with pytest.raises(InputError, match=problem):
-        evaluate(checkpoint(Path("m")), task=write([{"messages": messages}]))
+        evaluate(chat_checkpoint(Path("m")), task=write([{"messages": messages}]))
 
 
 def test_calls_are_compared_and_a_malformed_one_is_counted(run):
@@ -68,7 +68,7 @@ def test_calls_are_compared_and_a_malformed_one_is_counted(run):
         return {"messages": [*turns(f"Rain in {city}?"), answer], "tools": [{"type": "function", "function": WEATHER}]}
 
     replies = {"Oslo": called("weather", city="oslo"), "Lima": called("weather", city="Peru"), "Bern": "<tool_call>{"}
-    (job,) = evaluate(checkpoint(Path("m"), replies=replies), task=write(map(row, [*replies, "Rome"]))).jobs
+    (job,) = evaluate(chat_checkpoint(Path("m"), replies=replies), task=write(map(row, [*replies, "Rome"]))).jobs
     found = {each["messages"][0]["content"][8:12]: each for each in shown(run, job)}
     assert [city for city, each in found.items() if each["correct"]] == ["Oslo"]
     assert found["Lima"]["tool_calls"] == [{"name": "weather", "arguments": {"city": "Peru"}}]
@@ -96,7 +96,7 @@ def test_bfcls_own_answers_are_all_right(run, monkeypatch):
         or "No tool does that."
         for row in rows
     }
-    (job,) = evaluate(checkpoint(Path("m"), replies=replies), task="bfcl").jobs
+    (job,) = evaluate(chat_checkpoint(Path("m"), replies=replies), task="bfcl").jobs
     assert [each["explanation"] for each in shown(run, job) if not each["correct"]] == []
     assert len(evalq.scores(parts=True).part.unique()) == 5
 
@@ -105,5 +105,5 @@ def test_rows_are_filtered_and_each_has_its_system_prompt(run):
     rows = [{"q": f"q{at}", "keep": at % 2, "style": f"Style {at}."} for at in range(6)]
     task = "shape: generation\ndata: t.jsonl\nprompt: '{{ q }}'\nanswer: a\nk: [0]\n"
     task += "where: '{{ keep }}'\nsystem: '{{ style }}'\n"
-    (job,) = evaluate(checkpoint(Path("m")), task=write(rows, task), chat=True).jobs
+    (job,) = evaluate(chat_checkpoint(Path("m")), task=write(rows, task), chat_template=True).jobs
     assert sorted(each["prompt"] for each in shown(run, job)) == [f"Style {at}.\nq{at}" for at in (1, 3, 5)]

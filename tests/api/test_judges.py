@@ -40,7 +40,9 @@ def task(judge, rows=8):
 
 
 def judgments(server):
-    return [body["messages"] for body in server.sent() if "BEGIN RESPONSE" in json.dumps(body)]
+    return [
+        body["messages"] for body in server.sent() if "BEGIN RESPONSE" in json.dumps(body) and body["max_tokens"] > 1
+    ]
 
 
 @pytest.fixture
@@ -136,7 +138,7 @@ def test_only_the_last_verdict_counts(reply, verdicts, verdict):
 
 def test_a_judge_that_always_agrees_is_shown_up(run, monkeypatch):
     monkeypatch.setenv("EVALQ_DATA", str(shared("data/benchmarks")))
-    model = checkpoint(Path("m"), says="GRADE: correct", replies={"BEGIN RESPONSE A": "GRADE: A"})
+    model = costless.chat_checkpoint(Path("m"), says="GRADE: correct", replies={"BEGIN RESPONSE A": "GRADE: A"})
     found = {job.task: job.metrics for job in inprocess.evaluate(model, suite="judges").jobs}
     assert found["evouna_tq"]["false_pass_rate"] == 1 and found["evouna_tq"]["false_fail_rate"] == 0
     assert found["evouna_tq"]["agreement"] < found["evouna_tq"]["trivial_rule"]

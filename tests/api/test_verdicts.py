@@ -20,7 +20,7 @@ from evalq.tasks.packing import pack, unpack
 from tests import inprocess
 from tests.inprocess import evaluate
 from tests.support import synthetic
-from tests.support.costless import checkpoint
+from tests.support.costless import chat_checkpoint, checkpoint
 from tests.support.user import EVALQ
 
 
@@ -265,3 +265,22 @@ class Histories(RuleBasedStateMachine):
 def test_over_any_history_every_command_gives_the_same_scores(run):
     options = settings(max_examples=12, stateful_step_count=12, suppress_health_check=list(HealthCheck))
     run_state_machine_as_test(Histories, settings=options)
+
+
+def test_a_base_model_and_a_chat_model_pair_in_their_own_forms(run, read):
+    Path("both.yaml").write_text(f"form: trained\ntasks: [{task()}]\n")
+    models = chat_checkpoint(Path("chat"), says="yes"), checkpoint(Path("base"), says="no")
+    notes = [job.notes for job in evaluate(models, suite="both.yaml").jobs]
+    assert "in a chat" in str(notes[0]) and "plain text" in str(notes[1])
+    assert read("compare", "chat", "base", code=1)["cells"][0]["n"] == 12
+    assert "--chat-template" in str(evaluate(models[0], task="t.yaml").jobs[0].notes)
+
+
+def test_tasks_may_have_commas_between_them(run):
+    jobs = evaluate(checkpoint(Path("m")), task=f"{task('a')},{task('b')}").jobs
+    assert [job.benchmark for job in jobs] == ["a", "b"]
+
+
+def test_a_mistyped_command_never_suggests_one_that_deletes(run):
+    advice = run("run", code=2)[1]
+    assert "submit" in advice and "prune" not in advice

@@ -44,6 +44,15 @@ def checkpoint(folder: Path, **behaviour: Any) -> Path:
     return folder
 
 
+def chat_checkpoint(folder: Path, **behaviour: Any) -> Path:
+    """One whose files say that it is a chat model."""
+    template = "{% for turn in messages %}{{ turn.content }}<end>{% endfor %}{{ tools }}"
+    (checkpoint(folder, **behaviour) / "tokenizer_config.json").write_text(
+        json.dumps({"chat_template": template, "eos_token": "<end>"})
+    )
+    return folder
+
+
 def lambada(data: Path, rows: int) -> Path:
     """A data folder with made-up passages in the place of LAMBADA's. 256 of them make a shard."""
     (data / "lambada").mkdir(parents=True, exist_ok=True)

@@ -166,8 +166,11 @@ class Hosted(Scripted):
     v1_completions = None
 
     def v1_chat_completions(self, body):
-        if unknown := body.keys() - {"model", "messages", "max_completion_tokens", "temperature", "seed"}:
+        known = {"model", "messages", "max_completion_tokens", "temperature", "seed", "reasoning_effort"}
+        if unknown := body.keys() - known:
             raise Refusal(f"Unsupported parameter: {min(unknown)}")
+        if body.get("reasoning_effort") == "none":
+            raise Refusal("'reasoning_effort' does not support 'none' with this model.")
         if body["temperature"] != 1:
             raise Refusal("'temperature' does not support 0 with this model. Only the default (1) value is supported.")
         reply = super().v1_chat_completions(body | {"max_tokens": body["max_completion_tokens"]})

@@ -38,8 +38,8 @@ class TransformersBackend(Backend):
         else:
             if options.chat_template and not inspected.has_chat_template:
                 raise InputError(
-                    f"The tokenizer of {given} has no chat template, which --chat-template, --system and --thinking "
-                    "need. Leave them out, or name a --tokenizer that has one."
+                    f"The tokenizer of {given} has no chat template, which tasks with conversations, --chat-template, "
+                    "--system and --thinking need. Leave them out, or name a --tokenizer that has one."
                 )
             quantization.check(given, inspected.config, packages=options.embedded)
             location = inspected.pin(options.cache)

@@ -7,6 +7,7 @@ import pytest
 from evalq.errors import ScorerError
 from evalq.tasks.scorers import execution
 from evalq.tasks.scorers.execution import PASSED, run
+from evalq.tasks.scorers.sandbox import advice
 from tests.needs import lacking
 
 
@@ -29,15 +30,18 @@ def no_sandbox(monkeypatch, tmp_path):
     [
         ("import collections, decimal, hashlib, math, re; print('é' * 9999)", PASSED),
         ("if __name__ == '__main__': 1 / 0", PASSED),
+        ("import numpy; assert numpy.eye(2).dot([1, 2]).sum() == 3", PASSED),
+        ("import threading; (thread := threading.Thread(target=int)).start(); thread.join()", PASSED),
+        ("import os; print(file=open(os.devnull, 'w'))", PASSED),
         ("assert 1 == 2", "raised AssertionError"),
         ("def (", "raised SyntaxError"),
         ("input()", "raised EOFError"),
         ("exit(0)", "raised NameError"),
         ("import sys; sys.exit(0)", "raised SystemExit"),
-        ("import os; print('passed', flush=True); os._exit(0)", "ended early or ran out of time"),
-        ("bytearray(2 << 30)", "raised MemoryError"),
-        ("for _ in range(40): print('x' * (1 << 20))", "raised OSError"),
-        ("for name in range(40): open(str(name), 'wb', 0).write(bytes(1 << 20))", "raised OSError"),
+        ("import os; print('passed', flush=True); os._exit(0)", "ended early"),
+        ("bytearray(2 << 30)", "stopped by the limit of memory"),
+        ("for _ in range(40): print('x' * (1 << 20))", "stopped by the limit of files"),
+        ("for name in range(40): open(str(name), 'wb', 0).write(bytes(1 << 20))", "stopped by the limit of files"),
         ("import os; os.fork()", "raised PermissionError"),
         ("import subprocess, sys; subprocess.run([sys.executable, '-c', ''])", "raised PermissionError"),
     ],
@@ -51,7 +55,7 @@ def test_how_a_program_ends(sandbox, program, outcome):
 )
 def test_an_endless_program_is_wrong(sandbox, monkeypatch, limit, program):
     monkeypatch.setattr(execution, limit, 1 if limit == "CPU_SECONDS" else 3)
-    assert run(program) == "ended early or ran out of time"
+    assert run(program) == "stopped by the limit of time"
 
 
 def test_nothing_of_the_worker_is_in_reach(sandbox, monkeypatch, tmp_path):
@@ -82,3 +86,17 @@ def test_a_sandbox_that_fails_is_no_wrong_answer(no_sandbox, tmp_path):
     (tmp_path / "bwrap").chmod(0o755)
     with pytest.raises(ScorerError, match="no user namespaces"):
         run("")
+
+
+@pytest.mark.parametrize(
+    ("error", "file", "cause"),
+    [
+        ("Unknown option --size", "other", "older than 0.7"),
+        ("No permissions", ".dockerenv", "seccomp=unconfined"),
+        ("Permission denied", "proc/sys/kernel/apparmor_restrict_unprivileged_userns", "AppArmor"),
+    ],
+)
+def test_the_cause_of_a_failing_sandbox_is_named(sandbox, tmp_path, error, file, cause):
+    (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / file).write_text("1\n")
+    assert cause in advice(error, tmp_path)

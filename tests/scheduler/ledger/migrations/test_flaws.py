@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import sqlalchemy as sa
@@ -80,6 +81,7 @@ def test_a_result_of_the_first_format(user, write_task, upgrade, task, gold, say
     instances = storage.read_text(stored(records.c.text))
     for each in instances if gold == "A" else ():
         each.scores["accuracy_normalized"] = 1.0  # as format 1 had it
+    instances = [replace(each, output=says) for each in instances] if says == "<think>" else instances
     change(records.update().values(format=1, text=storage._pack_text(instances)))
     upgrade()
     assert is_reused(old, model, **options) == reused

@@ -93,23 +93,26 @@ def test_blocked_prompts_are_counted_and_give_no_verdict(run, evaluate, task):
         server.fault = on("question 1", error(400, "filtered", code="content_filter"))
         (job,) = evaluate("openai:m@filtered", base_url=server.url, task=task).jobs
     assert job.metrics["accuracy"] == 29 / 40 and "blocked" in run("status")[0]
-    (cell,) = json.loads(run("compare", "m@open", "m@filtered", "--json", code=3)[0])["cells"]
+    (cell,) = json.loads(run("compare", "openai:m@open", "openai:m@filtered", "--json", code=3)[0])["cells"]
     assert cell["verdict"] == "missing"
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(180)
 @pytest.mark.parametrize("status", [429, 504])
 def test_one_prompt_that_always_fails_is_named(task, user, status):
     with Scripted(lambda _: "Oslo") as server:
         server.fault = on("question 17?", error(status, "no"))
-        ended = user.run("submit", "--model", "openai:m", "--base-url", server.url, "--task", task, code=1)
+        ended = user.run("submit", "--model", "openai:m", "--base-url", server.url, "--task", task, code=3)
     assert "keeps failing on one request" in "".join(ended) and "17" in "".join(ended)
 
 
+@pytest.mark.slow
 def test_replies_from_another_model_are_never_scored(task, user):
     with Scripted(lambda _: "Oslo") as server:
         other = 200, {"model": "m-next", "choices": [{"text": "Oslo", "finish_reason": "stop"}]}
         server.fault = on("question 3", other)
-        ended = user.run("submit", "--model", "openai:m@a", "--base-url", server.url, "--task", task, code=1)
+        ended = user.run("submit", "--model", "openai:m@a", "--base-url", server.url, "--task", task, code=3)
     assert "another model" in "".join(ended)
 
 
@@ -153,15 +156,15 @@ def test_sglang_is_told_the_adapter_in_every_request():
 @pytest.mark.parametrize(("thinking", "effort"), [(True, "medium"), (False, "none")])
 def test_thinking_becomes_an_effort_where_template_options_are_ignored(evaluate, task, thinking, effort):
     with Ollama(lambda _: "Oslo") as server:
-        evaluate("openai:m", base_url=server.url, task=task, thinking=thinking, limit=2)
+        evaluate("openai:m", base_url=server.url, task=task, thinking=thinking, chat_template=True, limit=2)
     assert {body.get("reasoning_effort") for body in server.sent() if "question" in json.dumps(body)} == {effort}
 
 
 def test_what_a_hosted_model_cannot_do_is_refused_at_submit(evaluate, task):
     with Hosted(lambda _: "well</think>Oslo") as server:
-        for options, advice in [({}, "--temperature 1"), ({"temperature": 1, "reasoning_effort": "low"}, "effort")]:
+        for options, advice in [({}, "--temperature 1"), ({"temperature": 1, "thinking": False}, "always thinks")]:
             with pytest.raises(InputError, match=advice):
-                evaluate("openai:m", base_url=server.url, task=task, chat=True, **options)
+                evaluate("openai:m", base_url=server.url, task=task, chat_template=True, **options)
 
 
 def test_a_server_that_refuses_seeds_gets_none(evaluate, task):

@@ -54,6 +54,6 @@ def test_it_ends_with_its_engine_when_the_models_process_is_killed(tmp_path):
 def test_an_adapter_is_never_applied_in_part(tmp_path):
     (tmp_path / "adapter_config.json").write_text('{"r": 8, "target_modules": ["q_proj", "lm_head"]}')
     assert "--enable-lora-embedding-modules" in arguments_for("m", "m", str(tmp_path), "float32", False)
-    (tmp_path / "adapter_config.json").write_text('{"r": 8, "alpha_pattern": {"q_proj": 64}}')
-    with pytest.raises(ModelError, match="alpha_pattern"):
+    (tmp_path / "adapter_config.json").write_text('{"r": 8, "lora_bias": true}')
+    with pytest.raises(ModelError, match="lora_bias"):
         arguments_for("m", "m", str(tmp_path), "float32", False)
