@@ -138,7 +138,8 @@ def _add_job(db: sa.Connection, job: ExportedJob) -> bool:
     key = job.spec.key
     new = {"key": key, "spec": set_fields(job.spec), "definition": {}, "state": State.CANCELLED, "work": 1}
     locked = upsert(db, jobs).values(new).on_conflict_do_update(index_elements=["key"], set_={"work": jobs.c.work})
-    if db.scalar(locked.returning(DONE)):
+    db.execute(locked)  # SQLite 3.40 can give a wrong IS NOT NULL in a RETURNING clause
+    if db.scalar(sa.select(DONE).where(jobs.c.key == key)):
         return False
     submissions.end(db, [key], State.DONE, summary=asdict(job.summary), error=None, pruned=job.pruned, flaw=job.flaw)
     named = Blob.of(job.row_ids) if job.row_ids else None

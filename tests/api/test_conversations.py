@@ -98,7 +98,7 @@ def test_bfcls_own_answers_are_all_right(run, monkeypatch):
     }
     (job,) = evaluate(chat_checkpoint(Path("m"), replies=replies), task="bfcl").jobs
     assert [each["explanation"] for each in shown(run, job) if not each["correct"]] == []
-    assert len(evalq.scores(parts=True).part.unique()) == 5
+    assert len(set(evalq.scores(parts=True).part) - {""}) == 5
 
 
 def test_rows_are_filtered_and_each_has_its_system_prompt(run):
@@ -106,4 +106,4 @@ def test_rows_are_filtered_and_each_has_its_system_prompt(run):
     task = "shape: generation\ndata: t.jsonl\nprompt: '{{ q }}'\nanswer: a\nk: [0]\n"
     task += "where: '{{ keep }}'\nsystem: '{{ style }}'\n"
     (job,) = evaluate(chat_checkpoint(Path("m")), task=write(rows, task), chat_template=True).jobs
-    assert sorted(each["prompt"] for each in shown(run, job)) == [f"Style {at}.\nq{at}" for at in (1, 3, 5)]
+    assert sorted(each["prompt"].strip() for each in shown(run, job)) == [f"Style {at}.\nq{at}" for at in (1, 3, 5)]

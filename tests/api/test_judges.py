@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evalq.errors import InputError
+from evalq.errors import InputError, ScorerError
 from evalq.scheduler.ledger import leases
 from evalq.settings import Settings
 from evalq.submitting import submitter
@@ -114,7 +114,8 @@ def test_an_unreadable_grade_is_asked_again_and_many_fail_the_job(run, judged, s
     job = judged("Oslo", task("{reference: Oslo}", 40))
     assert job.metrics["accuracy"] == 39 / 40 and len(judgments(server)) == 41 and "grade" in run("status")[0]
     server.say = lambda _: "Hm."
-    assert judged("Oslo!", "t.yaml", name="next").state == "failed"
+    with pytest.raises(ScorerError, match="no readable grade for 100%"):
+        judged("Oslo!", "t.yaml", name="next")
 
 
 def test_there_is_no_default_judge(run):
@@ -139,7 +140,7 @@ def test_only_the_last_verdict_counts(reply, verdicts, verdict):
 def test_a_judge_that_always_agrees_is_shown_up(run, monkeypatch):
     monkeypatch.setenv("EVALQ_DATA", str(shared("data/benchmarks")))
     model = costless.chat_checkpoint(Path("m"), says="GRADE: correct", replies={"BEGIN RESPONSE A": "GRADE: A"})
-    found = {job.task: job.metrics for job in inprocess.evaluate(model, suite="judges").jobs}
+    found = {job.benchmark: job.metrics for job in inprocess.evaluate(model, suite="judges").jobs}
     assert found["evouna_tq"]["false_pass_rate"] == 1 and found["evouna_tq"]["false_fail_rate"] == 0
     assert found["evouna_tq"]["agreement"] < found["evouna_tq"]["trivial_rule"]
     assert found["llmbar"]["agreement"] == 0.5 and found["judge_probes"]["fooled"] == 1

@@ -20,7 +20,7 @@ from evalq.tasks.packing import pack, unpack
 from tests import inprocess
 from tests.inprocess import evaluate
 from tests.support import synthetic
-from tests.support.costless import chat_checkpoint, checkpoint
+from tests.support.costless import chat_checkpoint, checkpoint, lambada
 from tests.support.user import EVALQ
 
 
@@ -100,6 +100,7 @@ def test_report_and_best_break_a_tie_alike(read):
 
 
 def test_a_result_stays_until_its_rerun_is_whole(run):
+    lambada(Path("data"), 1024)
     model = checkpoint(Path("m"))
     (first,) = evaluate(model, task="lambada", k=0).jobs
     rerun = evalq.submit(model, task="lambada", k=0, rerun=True)

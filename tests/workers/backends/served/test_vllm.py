@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from evalq.errors import ModelError, TooLargeError
-from evalq.workers.backends.served.vllm_process import VllmProcess, arguments_for
+from evalq.workers.backends.served.vllm_process import VllmProcess, arguments_for, check_adapter
 from tests.support import stand_in_vllm
 from tests.support.servers import until
 from tests.workers.backends.served import vllm_check
@@ -57,3 +57,10 @@ def test_an_adapter_is_never_applied_in_part(tmp_path):
     (tmp_path / "adapter_config.json").write_text('{"r": 8, "lora_bias": true}')
     with pytest.raises(ModelError, match="lora_bias"):
         arguments_for("m", "m", str(tmp_path), "float32", False)
+
+
+def test_an_adapters_patterns_need_a_later_vllm(tmp_path):
+    (tmp_path / "adapter_config.json").write_text('{"r": 8, "alpha_pattern": {"q_proj": 64}}')
+    check_adapter(str(tmp_path), "0.36.0")
+    with pytest.raises(ModelError, match="alpha_pattern"):
+        check_adapter(str(tmp_path), "0.35.1")
