@@ -46,6 +46,9 @@ install-check: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m bench.engine
+	$(BIN)/python -m bench.engine_llama
+	$(BIN)/python -m bench.engine_decoding
+	$(BIN)/python -m bench.engine_flips
 	$(BIN)/python -m bench.decoding_step
 	$(BIN)/python -m bench.busy
 	$(BIN)/python -m bench.commands --model distilbert/distilgpt2 --only smallest --runs 2

@@ -6,7 +6,7 @@ from collections import Counter
 import torch
 
 from bench.engine_peers import print_header, print_row
-from bench.gpu_work import llama, numbers
+from bench.gpu_work import network, numbers
 from evalq.workers.engine.loading.load import engine_for
 from evalq.workers.engine.paths.base import Budget, ForwardPath
 from evalq.workers.engine.paths.packed import Packed
@@ -20,8 +20,10 @@ def _count(path: ForwardPath, budget: Budget) -> tuple[int, int, int]:
     """Operations that Python issues, waits, and launches of a graph, in the eighth step of 32 few-shot sequences."""
     path.reset(budget)
     rows = [TokenRow(at, (2,) * 512 + (at + 3,) * 16, (), 256) for at in range(32)]
-    for _ in path.prefill(batch := path.take(path.order(rows, budget))):
-        pass
+    pending, batch = path.order(rows, budget), []
+    while pending and (taken := path.take(pending)):
+        list(path.prefill(taken))
+        pending, batch = pending[len(taken) :], [*batch, *taken]
     for _ in range(7):
         path.step([2] * len(batch))
     with torch.profiler.profile() as profile:
@@ -40,6 +42,6 @@ def print_table(model: torch.nn.Module, path: ForwardPath, budget: Budget) -> No
 
 if __name__ == "__main__":
     argparse.ArgumentParser(prog="python -m bench.decoding_step", description=__doc__).parse_args()
-    network = llama("narrow", "cpu", torch.bfloat16)
-    engine = engine_for(network, numbers(network.config.vocab_size))
-    print_table(network, engine.path, engine.budget)
+    narrow = network("narrow", "cpu", torch.bfloat16)
+    engine = engine_for(narrow, numbers(narrow.config.vocab_size))
+    print_table(narrow, engine.path, engine.budget)

@@ -5,14 +5,15 @@ import os
 import sys
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
+from itertools import cycle
 from pathlib import Path
 
 import torch
 import transformers
 from huggingface_hub import snapshot_download
 
-from bench import engine_llama
 from bench.engine_peers import WINDOW, agreement, print_header, print_row
 from bench.engine_process import Name, Process, Run
 from bench.engine_rate import matmul_rate, needed_operations
@@ -28,15 +29,15 @@ _ONLY_FOR = {"gsm8k": SMOLLM, "mmlu": SMOLLM, "hybrid": HYBRID}  # gpt2's contex
 _REPEAT_UNDER = 20  # seconds: a longer run of lm-eval is made once
 
 
-def _folder(model: str) -> str:
+def folder_of(model: str) -> str:
     if Path(model).is_dir():
         return model
     return snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.safetensors"], ignore_patterns=["*/*"])
 
 
-def _hybrid(folder: str) -> str:
+def hybrid(folder: str) -> str:
     """A random model of 91M weights with Qwen3.5's layers: three of gated delta nets to each of attention."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(_folder(SMOLLM))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder_of(SMOLLM))
     config = transformers.AutoConfig.for_model(
         "qwen3_5_text", vocab_size=len(tokenizer), hidden_size=576, intermediate_size=2048, num_hidden_layers=12,
         num_attention_heads=4, num_key_value_heads=1, head_dim=256, linear_num_key_heads=6, linear_num_value_heads=6,
@@ -66,15 +67,29 @@ def _best_batch_size(lm_eval: Process, work: Work, requests: Sequence[Request]) 
     return best, [runs[best]] if len(trial) == len(requests) else []
 
 
+def _sampled(lm_eval: Process, work: Work, requests: Sequence[Request], batch_size: int) -> Run:
+    """lm-eval shares nothing between contexts, so its time on a sample of them grows with their length."""
+    if work.every == 1:
+        return lm_eval.run(requests, batch_size)
+    contexts = [getattr(request, "context", ()) for request in requests]
+    chosen = set(list(dict.fromkeys(contexts))[:: work.every])
+    places = [at for at, context in enumerate(contexts) if context in chosen]
+    run = lm_eval.run([requests[at] for at in places], batch_size)
+    scale = sum(len(context[0]) for context in contexts) / sum(len(contexts[at][0]) for at in places)
+    return replace(run, seconds=run.seconds * scale, answers={places[at]: found for at, found in run.answers.items()})
+
+
 def _turns(
     evalq: Process, lm_eval: Process, work: Work, requests: Sequence[Request], options: argparse.Namespace
 ) -> tuple[Run, Run, int]:
     """The quickest run of each tool, and lm-eval's batch size."""
     ours = [evalq.run(requests)]
-    size, theirs = (options.batch_size, []) if options.batch_size else _best_batch_size(lm_eval, work, requests)
+    size, theirs = (
+        (given, []) if (given := options.batch_sizes.get(work)) else _best_batch_size(lm_eval, work, requests)
+    )
     for turn in range(1, options.rounds + 1):
         if len(theirs) < turn and not (theirs and theirs[0].seconds > _REPEAT_UNDER):
-            theirs.append(lm_eval.run(requests, size))
+            theirs.append(_sampled(lm_eval, work, requests, size))
         if len(ours) < options.rounds:
             ours.append(evalq.run(requests))
     return min(ours, key=lambda run: run.seconds), min(theirs, key=lambda run: run.seconds), size
@@ -86,7 +101,8 @@ def _speed(folder: str, works: Sequence[Work], options: argparse.Namespace) -> b
         "work", "instances", "lm-eval", "its batch", "evalq", "ratio", "target", "agree", "other load", "tokens shared"
     )
     agreed, peak, achieved = True, 0.0, {}
-    with Process("evalq", folder) as evalq, Process("lm-eval", folder) as lm_eval:
+    clock = options.cpu_seconds
+    with Process("evalq", folder, clock) as evalq, Process("lm-eval", folder, clock) as lm_eval:
         for work in works:
             instances = max(1, round(work.instances * options.scale))
             requests = [request for shard in shards(work, folder, options.data, instances) for request in shard]
@@ -99,8 +115,6 @@ def _speed(folder: str, works: Sequence[Work], options: argparse.Namespace) -> b
             print_row(
                 work.title, instances, *timings, target, f"{same}/{len(theirs.answers)}", load, f"{ours.sharing:.1f}×"
             )
-            if work.llama_slots:
-                engine_llama.print_beside(work, folder, requests, ours)
             if not isinstance(requests[0], Generate) and work is not WORK["hybrid"]:
                 rows = estimator(folder, folder).rows(requests, WINDOW, keep_start=True)
                 achieved[work.title] = needed_operations(files.config(folder, False), rows) / ours.seconds
@@ -123,7 +137,7 @@ def _memory(folder: str, works: Sequence[Work], options: argparse.Namespace) -> 
 
     for work in works:
         count = max(1, round(work.instances * options.scale))
-        if not (size := options.batch_size):
+        if not (size := options.batch_sizes.get(work)):
             with Process("lm-eval", folder) as lm_eval:
                 size, _ = _best_batch_size(lm_eval, work, shards(work, folder, options.data, count)[0])
         ours = peak("evalq", work, count), peak("evalq", work, 10 * count)
@@ -137,9 +151,13 @@ def main() -> int:
     parser.add_argument("--memory", nargs="*", choices=WORK, default=["hellaswag", "nq"], help="rows to weigh")
     parser.add_argument("--scale", type=float, default=1, help="multiplies each row's instances")
     parser.add_argument("--rounds", type=int, default=2, help="turns that each tool takes")
-    parser.add_argument("--batch-size", type=int, help="for lm-eval, in place of a search for its best")
+    parser.add_argument("--batch-size", type=int, nargs="+", default=[], help="lm-eval's for each row, not searched")
     parser.add_argument("--data", type=Path, default=os.environ.get("EVALQ_DATA"), help="default: EVALQ_DATA")
+    parser.add_argument("--cpu-seconds", action="store_true", help="time one thread's CPU, for a shared machine")
     options = parser.parse_args()
+    options.batch_sizes = dict(zip((WORK[name] for name in options.rows), cycle(options.batch_size), strict=False))
+    if options.cpu_seconds:
+        torch.set_num_threads(1)
 
     versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "lm_eval"))
     print(f"{versions}; float32 on {torch.get_num_threads()} CPU threads")
@@ -148,7 +166,7 @@ def main() -> int:
         for model in options.models:
             print(f"\n### {model}")
             with tempfile.TemporaryDirectory() as scratch:
-                folder = _hybrid(scratch) if model == HYBRID else _folder(model)
+                folder = hybrid(scratch) if model == HYBRID else folder_of(model)
                 if works := _works(model, options.rows):
                     agreed &= _speed(folder, works, options)
                 if works := _works(model, options.memory):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 import psutil
+import torch
 import transformers
 
 from bench.engine_peers import Answer, Evalq, LmEval, Tool
@@ -35,10 +36,14 @@ def _others_seconds() -> float:
 
 
 _tool: Tool
+_clock = time.perf_counter
 
 
-def _load(name: Name, folder: str) -> None:
-    global _tool
+def _load(name: Name, folder: str, cpu_seconds: bool) -> None:
+    global _tool, _clock
+    if cpu_seconds:
+        torch.set_num_threads(1)
+        _clock = time.process_time
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     if name == "evalq":
@@ -49,9 +54,9 @@ def _load(name: Name, folder: str) -> None:
 
 
 def _run(requests: Sequence[Request], batch_size: int) -> Run:
-    start, others = time.perf_counter(), _others_seconds()
+    start, others = _clock(), _others_seconds()
     answers = _tool.answer(requests, batch_size)
-    seconds = time.perf_counter() - start
+    seconds = _clock() - start
     return Run(
         seconds,
         answers,
@@ -67,9 +72,10 @@ def _peak() -> int:
 class Process:
     """Holds one tool with its model loaded, so that neither tool's heap or threads affect the other."""
 
-    def __init__(self, name: Name, folder: str) -> None:
+    def __init__(self, name: Name, folder: str, cpu_seconds: bool = False) -> None:
+        """With `cpu_seconds` it has one thread and is timed by that, which other load hardly changes."""
         self._pool = ProcessPoolExecutor(1, get_context("spawn"))
-        self._pool.submit(_load, name, folder).result()
+        self._pool.submit(_load, name, folder, cpu_seconds).result()
 
     def run(self, requests: Sequence[Request], batch_size: int = 1) -> Run:
         return self._pool.submit(_run, requests, batch_size).result()

@@ -26,6 +26,16 @@ def matmul_rate(device: str = "cpu", dtype: torch.dtype = torch.float32, size: i
     return 2 * size**3 / min(seconds(product) for product in products for _ in range(8))
 
 
+def memory_rate(device: str) -> float:
+    """Bytes a second in reading a large tensor."""
+    numbers, times = torch.ones(1 << (28 if device == "cuda" else 25), device=device), []
+    for _ in range(5):
+        start = time.perf_counter()
+        numbers.sum().item()
+        times.append(time.perf_counter() - start)
+    return numbers.nbytes / min(times)
+
+
 def needed_operations(config: Any, rows: Sequence[TokenRow]) -> float:
     """Those of a GPT-2 or Llama on the rows' trie, with the last MLP and the head only where a token is scored."""
     width, heads, layers = config.hidden_size, config.num_attention_heads, config.num_hidden_layers

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median_high
+from statistics import fmean, median_high
 
 from bench.engine_peers import WINDOW
 from evalq.tasks.conditions import Conditions
@@ -32,8 +32,9 @@ class Work:
     protocol: str = "fast"
     new_tokens: int | None = None
     """The output limit, in place of the benchmark's."""
-    llama_slots: tuple[int, ...] = ()
-    """Those that llama-server tries."""
+    every: int = 1
+    """lm-eval answers one in so many contexts, and its time is scaled up."""
+    one_subject: bool = False
 
 
 WORK = {
@@ -41,14 +42,18 @@ WORK = {
     "hellaswag": Work("HellaSwag, k = 0", "hellaswag", 0, 24, 2, (4, 8, 16)),
     "nq": Work("Natural Questions, k = 0", "nq", 0, 128, 1.5, (32, 64, 128)),
     "ptb": Work("PTB", "ptb", 0, 12, 1.1, (1, 2)),
-    "hellaswag-own": Work("HellaSwag, k = 10, per instance", "hellaswag", 10, 6, 5.5, (1, 2, 4), 4, "unshared"),
-    "hellaswag-shared": Work("HellaSwag, k = 10, shared", "hellaswag", 10, 32, 26, (1, 2, 4), 4),
-    "nq-shared": Work("Natural Questions, k = 32, shared", "nq", 32, 32, 18, (2, 8), 8),
+    "hellaswag-own": Work(
+        "HellaSwag, k = 10, per instance", "hellaswag", 10, 6, 5.5, (1, 2, 4), 4, "unshared", every=2
+    ),
+    "hellaswag-shared": Work("HellaSwag, k = 10, shared", "hellaswag", 10, 32, 26, (1, 2, 4), 4, every=4),
+    "nq-shared": Work("Natural Questions, k = 32, shared", "nq", 32, 32, 18, (2, 8), 8, every=4),
     "wmt-shared": Work("WMT De→En, k = 8, shared", "wmt16_de_en", 8, 16, 5, (8, 16)),
-    "table-shared": Work("A table (diabetes), k = 8, shared", "openml_cc18/diabetes", 8, 16, 8, (4, 16)),
-    "gsm8k": Work("GSM8K, k = 5, shared", "gsm8k", 5, 32, 4, (8, 32), new_tokens=256, llama_slots=(4, 16)),
-    "mmlu": Work("MMLU, k = 5, harness", "mmlu", 5, 32, 6, (1, 4), 16, "harness"),
-    "hybrid": Work("HellaSwag, k = 10, shared", "hellaswag", 10, 32, 8, (1, 2), 4),
+    "table-shared": Work("A table (diabetes), k = 8, shared", "openml_cc18/diabetes", 8, 16, 8, (4, 16), every=2),
+    "gsm8k": Work("GSM8K, k = 5, shared", "gsm8k", 5, 32, 4, (8, 32), new_tokens=256),
+    "mmlu": Work(
+        "MMLU, k = 5, harness, one subject", "mmlu", 5, 100, 10, (1, 4), 16, "harness", every=5, one_subject=True
+    ),
+    "hybrid": Work("HellaSwag, k = 10, shared", "hellaswag", 10, 32, 8, (1, 2), 4, every=8),
 }
 
 
@@ -74,7 +79,20 @@ def shards(work: Work, folder: str, data: Path | None, instances: int) -> list[l
         if not recorder.requests:
             raise SystemExit(f"{work.title} does not fit the model's window. Leave it out with --rows.")
         asked.append(_for_both(recorder.requests, recorder, work.new_tokens))
-    return asked
+    return [_as_one_subject([request for shard in asked for request in shard])] if work.one_subject else asked
+
+
+def _as_one_subject(requests: list[Request]) -> list[Request]:
+    """Questions sampled from all subjects, after the one subject's demonstrations that are nearest to the mean length.
+
+    They then share as much as a whole subject does, even in a copy of MMLU with a few questions to a subject.
+    """
+    scores = [request for request in requests if isinstance(request, Score)]
+    parts = [request.context[0].rpartition("\nAnswer: ") for request in scores]
+    split = [(shots + mark + rest[:1], rest[1:]) for shots, mark, rest in parts]
+    mean = fmean(len(shots) for shots, _ in split)
+    typical = min((shots for shots, _ in split), key=lambda shots: abs(len(shots) - mean))
+    return [replace(request, context=(typical + own,)) for request, (_, own) in zip(scores, split, strict=True)]
 
 
 def _for_both(requests: list[Request], reader: Estimator, new_tokens: int | None) -> list[Request]:

@@ -1,6 +1,7 @@
 """Times the engine on a GPU beside plain transformers, and beside lm-eval if it is installed: `python -m bench.gpu`."""
 
 import argparse
+import gc
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +10,11 @@ from importlib.util import find_spec
 import torch
 import transformers
 
-from bench import decoding_step
-from bench.engine_peers import WINDOW, Answer, Evalq, LmEval, Tool, agreement, print_header, print_row
-from bench.engine_rate import matmul_rate, needed_operations
+from bench import decoding_step, gpu_targets, gpu_vllm
+from bench.engine_peers import Answer, Evalq, LmEval, Tool, agreement, print_header, print_row
+from bench.engine_rate import matmul_rate
 from bench.gpu_baseline import Baseline
-from bench.gpu_work import SHAPES, WORK, llama, numbers
+from bench.gpu_work import OTHERS, SHAPES, WORK, network, numbers
 from evalq.tasks.requests import Request
 from evalq.workers.engine.hardware import gpu, memory
 from evalq.workers.engine.loading.load import engine_for
@@ -50,8 +51,8 @@ def _at_best_batch_size(tool: Tool, requests: Sequence[Request]) -> Run:
     return best
 
 
-def _table(shape: str, options: argparse.Namespace, rate: float) -> None:
-    model = llama(shape, options.device, getattr(torch, options.dtype))
+def _table(shape: str, options: argparse.Namespace) -> None:
+    model = network(shape, options.device, getattr(torch, options.dtype))
     tokenizer = numbers(model.config.vocab_size)
     asked = {WORK[name]: WORK[name].requests(options.instances, model.config.vocab_size) for name in options.rows}
     peers: dict[str, Tool] = {"transformers": Baseline(model, tokenizer)}
@@ -62,25 +63,33 @@ def _table(shape: str, options: argparse.Namespace, rate: float) -> None:
     torch.cuda.empty_cache()
     engine = engine_for(model, tokenizer)
 
-    print(f"\n### {shape}, on the {engine.path}")
-    print_header("work", "evalq", "share of the rate", "beside", "its time", "its batch", "ratio", "target", "agree")
+    print(f"\n### {shape}, beside other tools")
+    missed = {}
+    print_header("work", "evalq", "beside", "its time", "its batch", "ratio", "target", "agree")
     for work, requests in asked.items():
         ours = min((_timed(Evalq(engine), requests) for _ in range(2)), key=lambda run: run.seconds)
-        operations = needed_operations(model.config, engine.rows(requests, WINDOW, keep_start=True))
-        share = f"{operations / ours.seconds / rate:.0%}" if work.options else ""
         for name in peers:
             run = theirs[work, name]
             ratio = run.seconds / ours.seconds
             target = f"{work.target}×, {'met' if ratio >= work.target else 'missed'}"
             agree = f"{agreement(ours.answers, run.answers, relative=0.01)}/{len(run.answers)}"
             timing = f"{run.seconds:.2f} s", run.batch_size, f"{ratio:.2f}×"
-            print_row(work.title, f"{ours.seconds:.2f} s", share, name, *timing, target, agree)
+            print_row(work.title, f"{ours.seconds:.2f} s", name, *timing, target, agree)
+            missed |= {work.title: requests} if ratio < work.target else {}
     decoding_step.print_table(model, engine.path, engine.budget)
+    for title, requests in missed.items():
+        print(gpu_targets.profile_of(engine, title, requests))
+
+
+def _free_device() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["1b", "8b"])
+    parser.add_argument("--shapes", nargs="+", choices=[*SHAPES, *OTHERS], default=["8b", *OTHERS])
+    parser.add_argument("--tokens", type=int, default=1000, help="in each sampled output")
     parser.add_argument("--rows", nargs="+", choices=WORK, default=list(WORK))
     parser.add_argument("--instances", type=int, default=256, help="for each row; 256 is one shard")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
@@ -94,8 +103,13 @@ def main() -> None:
     print(f"torch {torch.__version__}, transformers {transformers.__version__}; {options.dtype}.")
     print(f"{gpu.name_of(options.device)} multiplies matrices at {rate / 1e12:.2f} TFLOP/s")
     for shape in options.shapes:
-        _table(shape, options, rate)
-        torch.cuda.empty_cache()
+        tokens = options.tokens if shape in SHAPES else options.tokens // 4
+        vllm = gpu_vllm.seconds(shape, options.dtype, tokens) if shape in SHAPES else None
+        gpu_targets.print_table(shape, options.device, getattr(torch, options.dtype), rate, tokens, vllm)
+        _free_device()
+    for shape in filter(SHAPES.__contains__, options.shapes):  # last, since the other tools take longest
+        _table(shape, options)
+        _free_device()
 
 
 if __name__ == "__main__":

@@ -39,10 +39,10 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=ROOT / "docs/gpu-check.md")
     options, start = parser.parse_args(), time.monotonic()
     if options.device == "cpu":
-        work = ["--shapes", "tiny", "--instances", "8", "--dtype", "float32"]
+        work = ["--shapes", "tiny", "mixture", "hybrid", "--tokens", "32", "--instances", "8", "--dtype", "float32"]
     elif torch.cuda.is_available():
         large = torch.cuda.get_device_properties(0).total_memory > _ROOM_FOR_8B
-        work = ["--shapes", "1b", *(["8b"] if large else []), "--instances", "64"]
+        work = ["--shapes", "8b" if large else "1b", "mixture", "hybrid", "--instances", "64"]
     else:
         parser.exit(2, f"error: {driver.why_unusable(torch.__version__, torch.version.cuda, 'it sees none')}\n")
 

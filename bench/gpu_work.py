@@ -19,13 +19,39 @@ SHAPES = {
 }
 
 
-def llama(shape: str, device: str, dtype: torch.dtype) -> Any:
+OTHERS = {
+    "mixture": ("qwen3_moe", {"num_experts": 32, "num_experts_per_tok": 4, "moe_intermediate_size": 768}),
+    "hybrid": ("qwen3_5_text", {"head_dim": 256, "num_attention_heads": 8, "num_key_value_heads": 2}),
+}
+"""Other families, at the sizes of 1b on a GPU."""
+
+
+def config(shape: str, device: str = "cuda") -> Any:
+    family, changes = OTHERS.get(shape, ("llama", {}))
     names = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
-    sizes = dict(zip((*names, "vocab_size"), SHAPES[shape], strict=True))
-    config = transformers.LlamaConfig(**sizes, max_position_embeddings=2048, bos_token_id=0, eos_token_id=0)
+    like = shape if shape in SHAPES else "1b" if device == "cuda" else "tiny"
+    sizes = dict(zip((*names, "vocab_size"), SHAPES[like], strict=True)) | changes
+    if shape == "hybrid" and like == "tiny":
+        sizes |= {"num_hidden_layers": 4, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
+    return transformers.AutoConfig.for_model(
+        family, **sizes, max_position_embeddings=1 << 18, bos_token_id=0, eos_token_id=0
+    )
+
+
+def network(shape: str, device: str, dtype: torch.dtype) -> Any:
     torch.manual_seed(0)
     with torch.device(device):
-        return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()
+        return transformers.AutoModelForCausalLM.from_config(config(shape, device), dtype=dtype).eval()
+
+
+def samples(prompts: int, each: int, length: int, limit: int, vocabulary: int) -> list[Generate]:
+    """Several samples of each of some random prompts, with a reasoning model's settings."""
+    rng = random.Random(0)
+    texts = ["".join(f" {rng.randrange(2, vocabulary)}" for _ in range(length)) for _ in range(prompts)]
+    return [
+        Generate((texts[seed // each],), (), limit, temperature=0.6, top_p=0.95, seed=seed)
+        for seed in range(prompts * each)
+    ]
 
 
 def numbers(vocabulary: int) -> Any:
@@ -70,7 +96,7 @@ WORK = {
     "lambada": Work("like LAMBADA, k = 0", 0, 80, 1, 1, target=1),
     "hellaswag": Work("like HellaSwag, k = 0", 0, 30, 14, 4, target=1),
     "nq": Work("like Natural Questions, k = 0", 0, 15, 8, 0, target=1),
-    "hellaswag-shared": Work("like HellaSwag, k = 20, shared", 20, 30, 14, 4, target=10),
-    "nq-shared": Work("like Natural Questions, k = 64, shared", 64, 15, 8, 0, target=10),
+    "hellaswag-shared": Work("like HellaSwag, k = 20, shared", 20, 30, 14, 4, target=15),
+    "nq-shared": Work("like Natural Questions, k = 64, shared", 64, 15, 8, 0, target=15),
     "decoding": Work("64 new tokens, k = 0", 0, 30, 64, 0, target=3),
 }
