@@ -19,7 +19,7 @@ _PIECES = 16
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.engine_flips", description=__doc__)
     parser.add_argument("--model", default=SMOLLM)
-    parser.add_argument("--tasks", nargs="+", default=["lambada", "arc_easy", "nq"])
+    parser.add_argument("--tasks", nargs="+", default=["lambada", "arc_easy"])
     parser.add_argument("--limit", type=int, default=256)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--data", type=Path, default=os.environ.get("EVALQ_DATA"), help="default: EVALQ_DATA")
