@@ -17,6 +17,7 @@ from evalq.scheduler.ledger import leases, schema, transfer
 from evalq.scheduler.ledger.database import Ledger
 from evalq.submitting.submitter import Submitter
 from evalq.tasks.packing import pack, unpack
+from evalq.tasks.selection import select
 from tests import inprocess
 from tests.inprocess import evaluate
 from tests.support import synthetic
@@ -285,3 +286,8 @@ def test_tasks_may_have_commas_between_them(run):
 def test_a_mistyped_command_never_suggests_one_that_deletes(run):
     advice = run("run", code=2)[1]
     assert "submit" in advice and "prune" not in advice
+
+
+def test_a_task_that_is_also_named_keeps_its_suites_settings():
+    (work,) = (each for each in select(["instruct"], ["gsm8k"], None) if each.benchmark.name == "gsm8k")
+    assert work.named and work.settings["form"] == "trained"
