@@ -100,9 +100,9 @@ if __name__ == "__main__":
     for part in (compare, small):
         if part.__name__ in parts:
             part(generator)
-    for scatter, runs in ((0, 50), (1, 100), (2, 50)) if "watch" in parts else ():
+    for scatter, runs in ((0, 20), (1, 60), (2, 20)) if "watch" in parts else ():
         print("watch, 10 cells of 1,024,", months(runs, generator, WATCH, 1024, scatter), flush=True)
     if "watch" in parts:
-        print("watch,", slide(50, generator, 1))
+        print("watch,", slide(20, generator, 1))
     for scatter in (0, 1) if "adaptive" in parts else ():
-        print("watch --adaptive, 10 cells of 5,000,", months(50, generator, ADAPTIVE, 5000, scatter), flush=True)
+        print("watch --adaptive, 10 cells of 5,000,", months(20, generator, ADAPTIVE, 5000, scatter), flush=True)
