@@ -6,12 +6,15 @@ import io
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from evalq.results.records.scores import Estimate
 from evalq.tasks.metrics import METRICS, Metric
 
 BEST, APART, LOWER, BARS = "★", "†", "↓", "▁▂▃▄▅▆▇█"
 """Marks of the best score, of one under other settings and of a metric where lower is better; and a curve in text."""
+LENGTHS = ("output_tokens", "output_characters")
+"""The metrics of an output's length, the more telling one first."""
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#b07c00", "#6f42c1", "#3a9fd6", "#8c2d19")
 MAX_VALUE = 5000
@@ -20,6 +23,7 @@ _CONTROLS = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "\n": " "}
 _LATEX |= {sign: f"\\{sign}" for sign in "&%$#_{}"} | {BEST: r"$\star$", APART: r"\dag{}", LOWER: r"$\downarrow$"}
+_LATEX |= {"‡": r"\ddag{}", "–": "--"}
 _LATEX |= {bar: rf"\rule{{2pt}}{{{height}pt}}" for height, bar in enumerate(BARS, 1)}
 
 
@@ -32,6 +36,10 @@ def in_markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&#~@$!]|:(?=//)", r"\\\g<0>", printable(text).replace("\n", " "))
 
 
+def in_latex(text: str) -> str:
+    return "".join(_LATEX.get(sign, sign) for sign in printable(text))
+
+
 def colour(number: int) -> str:
     """First colours after Okabe and Ito's, which colour-blind readers can tell apart, then hues by the golden angle."""
     if number < len(_COLOURS):
@@ -40,33 +48,38 @@ def colour(number: int) -> str:
     return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
 
-def _kind(metric: str) -> str:
-    return METRICS[metric].kind
+def _metric(metric: str | Metric) -> Metric:
+    return METRICS[metric] if isinstance(metric, str) else metric
 
 
-def lower_is_better(metric: str) -> bool:
-    """By its name alone. A result's own metric knows what its task declares."""
-    return METRICS[metric].higher_is_better is False
+def lower_is_better(metric: str | Metric) -> bool:
+    """A name alone does not say what a task declares."""
+    return _metric(metric).higher_is_better is False
 
 
-def scaled(metric: str, value: float) -> float:
+def scaled(metric: str | Metric, value: float) -> float:
     """Shares are shown in percent."""
-    return 100 * value if _kind(metric) == "share" else value
+    return 100 * value if _metric(metric).kind == "share" else value
 
 
-def number(metric: str, value: float | None, *, signed: bool = False) -> str:
+def number(metric: str | Metric, value: float | None, *, signed: bool = False) -> str:
     if value is None:
         return "–"
-    kind, shown = _kind(metric), scaled(metric, value)
+    kind, shown = _metric(metric).kind, scaled(metric, value)
     digits = {"share": ".1f", "loss": ".3f", "score": ".3f"}.get(kind, ".2f") if abs(shown) < 1e6 else ".2e"
     digits = ".0f" if kind == "perplexity" and 1e3 <= abs(shown) < 1e6 else digits
+    digits = ".1f" if _metric(metric).name in LENGTHS else digits
     return format(shown, "+" + digits if signed else digits)
 
 
-def with_interval(metric: str, score: Estimate | None) -> str:
+def with_interval(metric: str | Metric, score: Estimate | None) -> str:
     if score is None or score.low is None:
         return number(metric, score.value if score else None)
     return f"{number(metric, score.value)} [{number(metric, score.low)}, {number(metric, score.high)}]"
+
+
+def date(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def duration(seconds: float) -> str:
@@ -97,7 +110,7 @@ def cells_named(cells: Collection[tuple[str, int]], among: Collection[tuple[str,
 
 def label(metric: str | Metric) -> str:
     """A metric's name, with its marks for percent and for lower is better."""
-    metric = METRICS[metric] if isinstance(metric, str) else metric
+    metric = _metric(metric)
     marks = ["%"] * (metric.kind == "share") + [LOWER] * (metric.higher_is_better is False)
     return " ".join([metric.name, *marks])
 
@@ -118,10 +131,17 @@ class Sheet:
     """The one that it is about, if any. A page shows it beside that benchmark's charts."""
     row_names: int = 0
     """How many columns name a row. If any do, a terminal cuts a wide table into blocks and repeats them in each."""
+    terms: Sequence[tuple[str, str]] = ()
+    """The metrics in its tables, each with its meaning."""
 
     @property
     def tables(self) -> list["Sheet"]:
         return [sheet for sheet in (self, *self.more) if sheet.rows]
+
+    @property
+    def remarks(self) -> list[str]:
+        """The notes, and then the terms."""
+        return [*self.notes, *(f"{term}: {meaning}" for term, meaning in self.terms)]
 
     def markdown(self) -> str:
         blocks = [[f"### {in_markdown(self.title)}"], [in_markdown(self.answer)] if self.answer else []]
@@ -130,17 +150,17 @@ class Sheet:
             table.insert(1, "|" + " --- |" * len(sheet.header))
             blocks += [[] if sheet is self else [f"#### {in_markdown(sheet.title)}"], table]
         commands = ["    " + line for command in self.commands for line in printable(command).split("\n")]
-        blocks += [[f"- {in_markdown(note)}" for note in self.notes], ["To reproduce:"] if commands else [], commands]
+        blocks += [[f"- {in_markdown(note)}" for note in self.remarks], ["To reproduce:"] if commands else [], commands]
         return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
     def latex(self) -> str:
         def line(row: Sequence[str]) -> str:
-            return " & ".join("".join(_LATEX.get(sign, sign) for sign in printable(cell)) for cell in row) + r" \\"
+            return " & ".join(map(in_latex, row)) + r" \\"
 
         def comments(*texts: str) -> list[str]:
             return ["% " + part for text in texts if text for part in printable(text).split("\n")]
 
-        lines = comments(self.title, self.answer, *self.notes, *self.commands)
+        lines = comments(self.title, self.answer, *self.remarks, *self.commands)
         for sheet in self.tables:
             lines += [] if sheet is self else comments(sheet.title)
             lines += [r"\begin{tabular}{" + "l" * len(sheet.header) + "}", r"\hline", line(sheet.header), r"\hline"]

@@ -69,7 +69,7 @@ def _likelihood(name: str, formula: Literal["perplexity", "bits"], per: str, abo
 
 
 _BUILT_IN = (
-    _share("accuracy", "The share of right answers. Options are ranked by their log-probability per token."),
+    _share("accuracy", "The share of right answers. Options, if any, are ranked by log-probability per token."),
     _share("accuracy_normalized", "The share of right answers, apart from case, punctuation and articles."),
     _share("accuracy_last_token", "The share of answers whose last token is the model's first choice."),
     _share("flexible_match", "The share of right answers under the task's more lenient pattern."),

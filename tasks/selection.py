@@ -33,17 +33,18 @@ from evalq.tasks.text.parts import one_part, part_name
 
 _YAML = re.compile(r"(?i)(.+\.ya?ml)(?::([^/]+))?")
 _CUSTOM_TABLE = re.compile(
-    r"(?i)(.+?\.(?:csv|tsv|txt|jsonl|ndjson|arff|parquet|pq|xlsx))(?::(.+?))?(?::(classes|number))?"
+    r"(?i)(.+?\.(?:csv|tsv|txt|jsonl|ndjson|arff|parquet|pq|xlsx))(?::(.+?))?(?::(classes|number))?(?::drop=(.+))?"
 )
 
 
-def _custom_table(path: Path, target: str | None, kind: str | None) -> TableBenchmark:
+def _custom_table(path: Path, target: str | None, kind: str | None, drop: str | None) -> TableBenchmark:
     from evalq.tasks.tables.prepare import TableFile
 
     if target is None:
         raise InputError(f"{path} needs its target column. Write it as {path}:COLUMN.")
     file = TableFile(path, target, None if kind is None else "number" if kind == "number" else "classes", users=True)
-    name = ":".join(filter(None, [path.name, target, kind]))
+    file = replace(file, drop=tuple(drop.split(","))) if drop else file
+    name = ":".join(filter(None, [path.name, target, kind, drop and f"drop={drop}"]))
     return TableBenchmark(name, "your own table", lambda sources: {"": file})
 
 
@@ -108,7 +109,7 @@ def benchmark_named(task: str) -> Benchmark:
     if file := _YAML.fullmatch(task):
         return _custom_task(Path(file[1]).expanduser(), file[2])
     if file := _CUSTOM_TABLE.fullmatch(task):
-        return _custom_table(Path(file[1]).expanduser(), file[2], file[3] and file[3].lower())
+        return _custom_table(Path(file[1]).expanduser(), file[2], file[3] and file[3].lower(), file[4])
     if re.fullmatch(r"openml:[0-9]{1,12}", task) or members(task.partition("/")[0]):
         return published_tables(task, "one table")
     if task in SUITES:
@@ -139,7 +140,8 @@ def benchmark_name(task: str) -> str:
     if part := _part(task):
         return f"{part[0].name}/{part[1]}"
     if table := _CUSTOM_TABLE.fullmatch(task):
-        return ":".join(filter(None, [Path(table[1]).name, table[2], table[3] and table[3].lower()]))
+        options = table[3] and table[3].lower(), table[4] and f"drop={table[4]}"
+        return ":".join(filter(None, [Path(table[1]).name, table[2], *options]))
     if file := _YAML.fullmatch(task):
         path = Path(file[1]).expanduser()
         return _custom_task(path, file[2]).name if path.is_file() else file[2] or path.stem

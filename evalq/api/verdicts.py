@@ -59,7 +59,16 @@ def compare(base: Name, new: Name, **options: Unpack[CompareOptions]) -> Compari
 
 
 def comparison_html(comparison: Comparison) -> str:
-    from evalq.scheduler.publishing import publisher
+    from evalq.scheduler.publishing import comparisons
 
     with ledger_of(Settings.load()) as ledger:
-        return publisher.comparison_html(ledger, comparison)
+        return comparisons.comparison_html(ledger, comparison)
+
+
+def _for_notebooks(comparison: Comparison) -> str:
+    from evalq.results.reports.html.pages import framed
+
+    return framed(comparison_html(comparison))
+
+
+Comparison.as_html = _for_notebooks

@@ -102,7 +102,7 @@ def show_sheet(sheet: Sheet, *, commands: bool = True) -> None:
             show_table(header, [row for row in rows if any(row[table.row_names :])])
             show()
     half = _NOTE_LENGTH // 2
-    for note in sheet.notes:
+    for note in sheet.remarks if commands else sheet.notes:
         show(f"- {note}" if len(note) <= _NOTE_LENGTH else f"- {note[:half]} [...] {note[-half:]} (--json has all)")
     if commands and sheet.commands:
         show("\nTo reproduce:\n" + "\n".join(f"  {command}" for command in sheet.commands))
@@ -113,8 +113,6 @@ def show_links(links: Mapping[str, Mapping[str, str]]) -> None:
         show(f"\nMLflow ({conditions}):")
         for title, url in views.items():
             show(f"  {title:<14}{url}")
-    if any(len(views) > 1 for views in links.values()):
-        show("MLflow drops a view on reload or Back. Its Views menu and the experiment's description have these links.")
 
 
 def show_unavailable(missing: Sequence["Unavailable"]) -> None:

@@ -53,9 +53,8 @@ def conclude(status: "Status", settings: "Settings", json: bool, more: dict[str,
         for stall in stalls:
             show(str(stall))
         console.show_unavailable(status.unavailable)
-        console.show_links(status.links)
-        if status.links and not settings.mlflow_is_served:
-            show("Run `evalq ui` to serve these pages.")
+        for url in [url for views in status.links.values() for url in views.values()][:1]:
+            show(f"MLflow{'' if settings.mlflow_is_served else ', served by `evalq ui`'}: {url}")
     if status.unpublished:
         say(f"MLflow lags behind ({status.unpublished}).")
         say("Nothing is lost: once it works again, a worker or the next submit catches up.")

@@ -2,6 +2,7 @@
 
 from typing import Unpack
 
+import evalq.api.verdicts  # noqa: F401 (a notebook then shows a comparison as its page)
 from evalq.errors import InputError
 from evalq.home import ledger_of
 from evalq.nightly import contests

@@ -9,8 +9,10 @@ from evalq.home import Say, ledger_of
 from evalq.results.tracking.server import served
 from evalq.results.tracking.tracker import create_store
 from evalq.scheduler import upkeep
-from evalq.scheduler.ledger import pruning, publications, records
+from evalq.scheduler.ledger import pruning
 from evalq.scheduler.models.refs import DEFAULT_BACKEND
+from evalq.scheduler.publishing.launcher import Publisher
+from evalq.scheduler.queue.run_ids import leaderboard_id
 from evalq.settings import Settings
 from evalq.submitting.local_services import LocalServices
 from evalq.submitting.options import check_queue
@@ -18,8 +20,6 @@ from evalq.submitting.submission import links_of
 from evalq.workers.backends import backend_named
 from evalq.workers.gpus import devices
 from evalq.workers.runtime.worker_pool import Supervisor
-
-_LEADERBOARDS = 3
 
 
 def work(
@@ -58,18 +58,14 @@ def work(
 
 @contextmanager
 def ui(port: int | None, say: Say) -> Iterator[tuple[processes.Process | None, dict[str, dict[str, str]]]]:
-    """Serve the home's MLflow, unless a server has it. Gives that process, and the links of the latest leaderboards."""
+    """Serve the home's MLflow, unless a server has it. Gives that process, and the links of its saved views."""
     settings = Settings.load()
     settings.check_home()
     settings.ui_port = port or settings.ui_port
     with ledger_of(settings) as ledger, LocalServices(settings, ledger, ()) as services:
         if error := services.publish(None):
             say(f"MLflow lags behind ({error})")
-        leaderboards = publications.latest_leaderboards(ledger, settings.experiment, _LEADERBOARDS)
-        conditions = {
-            leaderboard: records.RUN.validate_python(run).leaderboard for leaderboard, run in leaderboards.items()
-        }
-        links = links_of(settings, ledger, conditions) or {
+        links = links_of(settings, ledger, {leaderboard_id(settings.experiment): settings.experiment}) or {
             "nothing has been published yet": {"home": settings.mlflow_address}
         }
     if settings.mlflow_is_served:
@@ -77,7 +73,11 @@ def ui(port: int | None, say: Say) -> Iterator[tuple[processes.Process | None, d
         return
     say("starting MLflow")
     create_store(settings.mlflow_uri, settings.home / "artifacts")
-    with served(settings.mlflow_uri, settings.home / "artifacts", settings.ui_port) as server:
+    with (
+        served(settings.mlflow_uri, settings.home / "artifacts", settings.ui_port) as server,
+        Publisher(settings) as publisher,
+    ):
+        publisher.start()  # so that a run that is deleted there leaves the leaderboard
         yield server, links
 
 

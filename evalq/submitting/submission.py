@@ -123,9 +123,9 @@ def _job(entry: Entry, run_id: str | None) -> JobStatus:
 def links_of(settings: Settings, ledger: Ledger, leaderboards: Mapping[str, object]) -> dict[str, dict[str, str]]:
     found = publications.published(ledger, settings.destination, leaderboards)
     return {
-        str(conditions): {title: settings.mlflow_address + path for title, path in found[leaderboard].items()}
-        for leaderboard, conditions in leaderboards.items()
-        if leaderboard in found
+        str(name): {title: settings.mlflow_address + path for title, path in found[leaderboard]["links"].items()}
+        for leaderboard, name in leaderboards.items()
+        if "links" in found.get(leaderboard, ())
     }
 
 

@@ -30,6 +30,9 @@ class Chart:
     curves: list[Curve]
     left_out: int = 0
     """The number of curves that there is no room for."""
+    ks: tuple[int, ...] = ()
+    models: tuple[str, ...] = ()
+    """The values of k and the models or series that it shows."""
 
     @property
     def y_label(self) -> str:
@@ -62,18 +65,20 @@ def _against_k(report: Report, lines: Sequence[ReportRow]) -> Chart:
             references.setdefault(each.name + "*" * bool(each.differs), {})[line.k] = Estimate(each.value)
     dashed = [Curve(name, points, reference=True) for name, points in references.items()]
     models = [model for model in report.ranking if any(line.scores.get(model) for line in lines)]
+    ks = tuple(line.k for line in lines)
     if len(lines) > 1:
         shown = _featured(report, models)
-        return Chart("against k", lines[0], [*map(curve, shown), *dashed], len(models) - len(shown))
+        return Chart("against k", lines[0], [*map(curve, shown), *dashed], len(models) - len(shown), ks, tuple(shown))
     merits = lines[0].merits
     shown = sorted(models, key=lambda model: (model not in merits, -merits.get(model, 0)))[:_MOST_RANKED]
-    return Chart("ranking", lines[0], [*map(curve, shown), *dashed], len(models) - len(shown))
+    return Chart("ranking", lines[0], [*map(curve, shown), *dashed], len(models) - len(shown), ks, tuple(shown))
 
 
 def _over_training(report: Report, lines: Sequence[ReportRow]) -> Chart:
     found = [(line.k, *pair) for line in lines for pair in over_steps(line, report.grid).items()]
     curves = [Curve(f"{series}, k = {k}", points) for k, series, points in found]
-    return Chart("over training", lines[0], curves[:MOST_CURVES], len(curves[MOST_CURVES:]))
+    ks, names = tuple(k for k, _, _ in found[:MOST_CURVES]), tuple(name for _, name, _ in found[:MOST_CURVES])
+    return Chart("over training", lines[0], curves[:MOST_CURVES], len(curves[MOST_CURVES:]), ks, names)
 
 
 def charts(report: Report, *, every_metric: bool) -> Iterator[Chart]:

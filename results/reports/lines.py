@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
-from evalq.results.display import label, lower_is_better
+from evalq.results.display import LENGTHS, label, lower_is_better
 from evalq.results.records.choose import Grid
 from evalq.results.records.scores import Estimate, Result, measure_of
 from evalq.results.reports.published import Reference, references
 from evalq.results.statistics.headlines import SuiteScore, mean_of
 from evalq.tasks.metrics import METRICS, Metric
 from evalq.tasks.protocols import PROTOCOLS
+from evalq.tasks.records import CAUSES
 from evalq.tasks.tables.members import published_score
 
 _DIAGNOSTICS = {"accuracy_last_token", "no_terminator", "no_label", "bits_per_byte", "sacrebleu", "sacrebleu_intl"}
-_DIAGNOSTICS |= {"gold_logprob", "gold_token_perplexity", "gold_bits_per_byte"}
+_DIAGNOSTICS |= {"gold_logprob", "gold_token_perplexity", "gold_bits_per_byte", *LENGTHS}
 """Metrics that are computed whether or not anybody asked. Tables leave them out, unless a task lists them."""
 
 
@@ -90,6 +91,17 @@ def is_tabular(result: Result) -> bool:
     return "majority" in result.summary.baselines
 
 
+def output_length(result: Result) -> str | None:
+    """The name of the metric that holds the mean length of its outputs, if it wrote any."""
+    return next((name for name in LENGTHS if name in result.summary.scores), None)
+
+
+def losses(result: Result) -> str:
+    """The shares of its outputs that earned nothing without being wrong, in words."""
+    causes = result.summary.causes
+    return "; ".join(f"{causes[cause]:.1%} {words}" for cause, words in CAUSES.items() if cause in causes)
+
+
 def on_other_instances(results: Mapping[str, Result], n: Mapping[str, int]) -> tuple[str, ...]:
     """The models outside the largest group that answered the same instances."""
     groups: dict[tuple[str, int], set[str]] = defaultdict(set)
@@ -115,6 +127,8 @@ def _lines(cell: tuple[str, int], results: dict[str, Result], common: list[str] 
     common = common if widest.summary.parts else None
     harness = PROTOCOLS[widest.run.conditions.protocol].prompts == "lm-eval"
     listed = {metric for result in results.values() for metric in result.run.metrics}
+    # Judges favour long outputs, so their length stands beside a judged score.
+    listed |= {name for result in results.values() if result.run.conditions.judge and (name := output_length(result))}
     hidden, apart = _DIAGNOSTICS - listed - ({"sacrebleu"} if harness else set()), on_other_instances(results, n)
     asked = (metric for result in results.values() for metric in result.summary.scores if metric not in hidden)
     lines = [
@@ -178,6 +192,11 @@ def suite_lines(suites: Mapping[str, Sequence[SuiteScore]], lines: Sequence[Repo
     return found
 
 
+def terms(lines: Iterable[ReportRow]) -> list[tuple[str, str]]:
+    """The meaning of each metric, where that is known."""
+    return list(dict.fromkeys((line.metric, line.measure.about) for line in lines if line.measure.about))
+
+
 def across_k(lines: Iterable[ReportRow]) -> list[list[ReportRow]]:
     """The lines that differ only in k, together."""
     groups = defaultdict(list)
@@ -201,7 +220,7 @@ def over_steps(line: ReportRow, grid: Grid) -> dict[str, dict[int, Estimate]]:
     return {series: points for series, points in curves.items() if len(points) > 1}
 
 
-def ceiling(metric: str, values: Iterable[float]) -> float:
+def ceiling(metric: Metric, values: Iterable[float]) -> float:
     """The largest value that a drawing makes room for. A diverged model's perplexity would flatten all others."""
     ordered = sorted(values)
     return (lower_is_better(metric) and 100 * ordered[(len(ordered) - 1) // 2]) or math.inf

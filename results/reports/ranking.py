@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 
 from evalq.results.display import counted, number, scaled
@@ -10,7 +11,6 @@ from evalq.results.records.choose import Grid
 from evalq.results.reports.lines import ReportRow
 from evalq.results.verdicts.pairing import Pair
 from evalq.results.verdicts.verdict import Cell, Thresholds
-from evalq.tasks.metrics import METRICS
 
 PairedTest = Callable[[Sequence[Pair], Thresholds], Sequence[Cell]]
 _EITHER_SIDE = Thresholds(alpha=0.025)  # the leader is picked after the fact, so the test is two-sided
@@ -54,6 +54,22 @@ def deciding_suite(suites: Sequence[ReportRow], lines: Sequence[ReportRow]) -> R
     return next((suite for suite in suites if len(suite.merits) > max(most / 2, 1)), None)
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a model stands. Equal scores share a rank."""
+
+    rank: int
+    score: float
+    """The suite's, or else the model's figure in `standings`."""
+
+
+def places(lines: Sequence[ReportRow], suite: ReportRow | None, models: Sequence[str]) -> dict[str, Place]:
+    """The places of the models that have all that is ranked on."""
+    cells, scores = contested(lines), suite.merits if suite else standings(lines, models)
+    whole = [model for model in scores if suite or (cells and all(model in line.merits for line in cells))]
+    return {model: Place(1 + sum(scores[other] > scores[model] for other in whole), scores[model]) for model in whole}
+
+
 def who_leads(
     lines: Sequence[ReportRow], suite: ReportRow | None, grid: Grid, order: Sequence[str], test: PairedTest | None
 ) -> str:
@@ -88,23 +104,21 @@ def who_leads(
 
 
 def _on(line: ReportRow, where: str, first: str, second: str) -> str:
-    metric = line.metric
+    metric = line.measure
     ahead, behind = (-line.merits[m] if line.is_loss else line.merits[m] for m in (first, second))
     if line.is_loss and line.measure.kind not in ("perplexity", "loss"):
         margin = f"{number(metric, behind - ahead)} lower"
     elif line.is_loss:
         margin = f"{100 * (1 - ahead / behind):.1f}% lower"
     else:
-        margin = f"{number(metric, ahead - behind)} {'more' if METRICS[metric].kind == 'score' else 'points higher'}"
+        margin = f"{number(metric, ahead - behind)} {'more' if metric.kind == 'score' else 'points higher'}"
     scores = f"{number(metric, ahead)} against {number(metric, behind)}"
-    return f"{first} leads {second} on {where}: its {metric} is {margin}, {scores}."
+    return f"{first} leads {second} on {where}: its {metric.name} is {margin}, {scores}."
 
 
 def _in_cells(shared: list[ReportRow], gaps: list[float]) -> str:
     ahead, behind = sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
-    points = [
-        scaled(line.metric, gap) for line, gap in zip(shared, gaps, strict=True) if METRICS[line.metric].kind == "share"
-    ]
+    points = [scaled(line.measure, gap) for line, gap in zip(shared, gaps, strict=True) if line.measure.kind == "share"]
     mean = f", {fmean(points):+.1f} points on average" if points else ""
     mean += f" in the {len(points)} that are percentages" if 0 < len(points) < len(gaps) else ""
     margin = f"ahead in {ahead}{f', level in {gaps.count(0)}' if 0 in gaps else ''} and behind in {behind}{mean}"

@@ -11,7 +11,7 @@ from evalq.results.display import APART, BEST, LOWER, Sheet, cells_named, listin
 from evalq.results.records.choose import Grid
 from evalq.results.records.scores import NO_DTYPE, Estimate, Result, Run
 from evalq.results.reports import reproduce, sheets
-from evalq.results.reports.lines import ReportRow, lines_of, suite_lines
+from evalq.results.reports.lines import ReportRow, lines_of, suite_lines, terms
 from evalq.results.reports.published import references
 from evalq.results.reports.ranking import PairedTest, deciding_suite, in_tie_order, standings, who_leads
 from evalq.results.statistics.headlines import SuiteScore, suite_scores
@@ -25,6 +25,8 @@ _MARKS = {
     BEST: f"{BEST} the best score of its column. Brackets hold 95% intervals.",
     APART: f"{APART} evaluated on other instances or prompts than the rest of its column, so not ranked there.",
     LOWER: f"{LOWER} lower is better.",
+    "over steps": "over steps: all percentages share one scale, from 0. Each other metric has its own.",
+    sheets.LOST: f"{sheets.LOST}: the share of outputs that earned nothing without being wrong, as the notes explain.",
 }
 
 
@@ -54,14 +56,17 @@ class Report:
         return {model: suite_scores(cell[model] for cell in cells if model in cell) for model in self.models}
 
     @cached_property
-    def _suite_lines(self) -> list[ReportRow]:
+    def suite_lines(self) -> list[ReportRow]:
         return suite_lines(self.suites, self.lines)
+
+    @cached_property
+    def deciding_suite(self) -> ReportRow | None:
+        return deciding_suite(self.suite_lines, self.lines)
 
     @cached_property
     def ranking(self) -> list[str]:
         """The models, the best first."""
-        suite = deciding_suite(self._suite_lines, self.lines)
-        merits = suite.merits if suite else {}
+        merits = self.deciding_suite.merits if self.deciding_suite else {}
         return sorted(
             standings(self.lines, in_tie_order(self.grid, self.models)), key=lambda model: -merits.get(model, -math.inf)
         )
@@ -69,8 +74,7 @@ class Report:
     @cached_property
     def answer(self) -> str:
         """Who leads, by how much, and whether that is more than noise."""
-        suite = deciding_suite(self._suite_lines, self.lines)
-        return who_leads(self.lines, suite, self.grid, self.ranking, self.paired_test)
+        return who_leads(self.lines, self.deciding_suite, self.grid, self.ranking, self.paired_test)
 
     @property
     def notes(self) -> list[str]:
@@ -134,14 +138,17 @@ class Report:
             lines = [line if line.benchmark in tabular else replace(line, references=()) for line in lines]
         more = []
         if len(order) == 1:
-            first = sheets.one_model([*self._suite_lines, *lines], order[0])
+            first = sheets.one_model([*self.suite_lines, *lines], order[0])
         else:
             first = Sheet("Scores with 95% intervals", (), ())
-            more += [] if deciding_suite(self._suite_lines, lines) else [sheets.ranking(lines, order)]
-            more += [sheets.by_suite(self._suite_lines, order), sheets.training(lines, self.grid)]
+            more += [] if self.deciding_suite else [sheets.ranking(lines, order)]
+            more += [sheets.by_suite(self.suite_lines, order), sheets.training(lines, self.grid)]
             for _, group in groupby(lines, lambda line: line.benchmark):
                 of_benchmark = list(group)
-                more += [sheets.benchmark(of_benchmark, order), *sheets.head_to_head(of_benchmark, self.grid, order)]
+                more += [
+                    sheets.benchmark(of_benchmark, self.grid, order),
+                    *sheets.head_to_head(of_benchmark, self.grid, order),
+                ]
         sheet = replace(first, more=[*more, sheets.other_settings(self.others, self.grid)])
 
         text = "".join(cell for table in sheet.tables for row in (table.header, *table.rows) for cell in row)
@@ -149,13 +156,21 @@ class Report:
         notes += [*(self.provenance if len(order) <= _FEW_MODELS else self._short_provenance()), *self.notes]
         causes = {cause for line in lines for each in line.references for cause in each.differs.split(", ") if cause}
         notes += [f"* Published, but not like for like: {'; '.join(sorted(causes))}."] if causes else []
-        return replace(sheet, notes=list(filter(None, notes)), commands=self.commands, answer=self.answer)
+        return replace(
+            sheet, notes=list(filter(None, notes)), commands=self.commands, answer=self.answer, terms=terms(lines)
+        )
 
     def figure(self, file_format: str = "png") -> bytes:
         """Scores against k and against the training step, as the contents of a `png`, `pdf` or `svg` file."""
         from evalq.results.reports.figures import paper_figure
 
         return paper_figure(self, file_format)
+
+    def _repr_html_(self) -> str:
+        """For notebooks."""
+        from evalq.results.reports.html.pages import framed, report_page
+
+        return framed(report_page(self))
 
     def rows(self) -> list[dict[str, Any]]:
         """One row for each model, cell and metric."""

@@ -4,10 +4,12 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 
 from evalq.results.records.scores import NO_DTYPE, Run
+from evalq.results.verdicts.verdict import Thresholds
 from evalq.tasks.packing import set_fields
 
 Arguments = tuple[str, ...]
@@ -33,7 +35,7 @@ def _model(run: Run) -> Arguments:
 
 def _settings(run: Run) -> Arguments:
     given: dict[str, object] = {"dtype": run.dtype} if run.dtype != NO_DTYPE else {}
-    given |= set_fields(run.conditions)
+    given |= set_fields(replace(run.conditions, judge=None))  # that is the judge's identity; `flags` has its name
     _, series, step = _naming(run)
     given |= {"series": run.series} if run.series not in (None, series) else {}
     given |= {"step": run.step} if run.step not in (None, step) else {}
@@ -44,7 +46,8 @@ def commands(runs: Iterable[Run]) -> list[str]:
     """Few commands that make these jobs and no others: values of k are joined, then tasks, then models."""
     ks: dict[tuple[Arguments, Arguments, Arguments], set[int]] = defaultdict(set)
     for run in (run for run in runs if not run.imported):
-        ks[_model(run), _settings(run), run.selector].add(run.k)
+        task = ("--task", run.project_path) if run.project_path else run.selector
+        ks[_model(run), _settings(run), task].add(run.k)
     tasks: dict[tuple[Arguments, Arguments], list[str]] = defaultdict(list)
     for (model, settings, task), values in ks.items():
         tasks[model, (*settings, "--k", ",".join(map(str, sorted(values))))] += task
@@ -58,6 +61,20 @@ def commands(runs: Iterable[Run]) -> list[str]:
             batches.append(model)
     lines = (["evalq", "submit", *named, *rest] for (rest, _), batches in models.items() for named in batches)
     return [" ".join(map(quoted, line)) for line in lines]
+
+
+def comparison_commands(pairs: Mapping[tuple[str, str], Sequence[Run]], thresholds: Thresholds) -> list[str]:
+    """The commands that evaluate both sides and then compare them. `pairs` has the runs of each BASE and NEW."""
+    changed = (name for name in ("max_drop", "alpha") if getattr(thresholds, name) != getattr(Thresholds(), name))
+    options = [word for name in changed for word in _option(name, getattr(thresholds, name))]
+    lines = []
+    for (base, new), runs in pairs.items():
+        ks = {run.benchmark: {other.k for other in runs if other.benchmark == run.benchmark} for run in runs}
+        tasks = [word for name in ks for word in ("--task", name)]
+        alike = len(set(map(frozenset, ks.values()))) == 1  # --k holds for every task
+        values = ["--k", ",".join(map(str, sorted({run.k for run in runs})))] if alike else []
+        lines.append(["evalq", "compare", base, new, *tasks, *values, *options])
+    return [*commands(run for runs in pairs.values() for run in runs), *(" ".join(map(quoted, line)) for line in lines)]
 
 
 def quoted(word: str) -> str:

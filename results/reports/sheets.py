@@ -13,17 +13,18 @@ from evalq.results.display import (
     counted,
     label,
     listing,
-    lower_is_better,
     number,
     with_interval,
 )
 from evalq.results.records.choose import Grid, in_order
 from evalq.results.records.scores import Result, Run
-from evalq.results.reports.lines import ReportRow, across_k, ceiling, is_tabular, over_steps
+from evalq.results.reports.lines import ReportRow, across_k, ceiling, is_tabular, over_steps, terms
 from evalq.results.reports.published import Reference
-from evalq.results.reports.ranking import are_percentages, contested, standings
+from evalq.results.reports.ranking import are_percentages, contested, places, standings
 from evalq.results.reports.reproduce import selecting
+from evalq.tasks.metrics import Metric
 
+LOST = "lost outputs %"
 _CURVE_WIDTH, _RIVALS = 24, 8
 
 
@@ -51,7 +52,7 @@ def one_model(lines: Sequence[ReportRow], model: str) -> Sheet:
     rows = [
         [
             line.benchmark, str(line.k) if line.n else "", line.title, _sizes(line),
-            with_interval(line.metric, line.scores.get(model)),
+            with_interval(line.measure, line.scores.get(model)),
             ", ".join(f"{each.name} {_published(each)}" for each in line.references),
         ]
         for line in lines
@@ -61,7 +62,7 @@ def one_model(lines: Sequence[ReportRow], model: str) -> Sheet:
 
 def _column(line: ReportRow, models: Iterable[str]) -> dict[str, str]:
     marks = dict.fromkeys(line.best, f" {BEST}") | dict.fromkeys(line.apart, f" {APART}")
-    return {model: with_interval(line.metric, line.scores.get(model)) + marks.get(model, "") for model in models}
+    return {model: with_interval(line.measure, line.scores.get(model)) + marks.get(model, "") for model in models}
 
 
 def by_suite(suites: Sequence[ReportRow], order: Sequence[str]) -> Sheet:
@@ -73,24 +74,29 @@ def by_suite(suites: Sequence[ReportRow], order: Sequence[str]) -> Sheet:
 
 
 def ranking(lines: Sequence[ReportRow], models: Sequence[str]) -> Sheet:
-    cells, means, rows = contested(lines), standings(lines, models), []
+    cells, ranked, rows = contested(lines), places(lines, None, models), []
     best = Counter(model for line in cells for model in line.best)
-    for model, mean in means.items():
-        place, has = 1 + sum(other > mean for other in means.values()), sum(model in line.merits for line in cells)
-        whole = has == len(cells)
-        figures = [str(place), f"{100 * mean:.1f}" + f" {BEST}" * (place == 1)] if whole else ["–", "–"]
-        rows.append([model, *figures, str(best[model]), "" if whole else counted(len(cells) - has, "cell")])
+    for model in standings(lines, models):
+        place, lacks = ranked.get(model), sum(model not in line.merits for line in cells)
+        figures = [str(place.rank), f"{100 * place.score:.1f}" + f" {BEST}" * (place.rank == 1)] if place else ["–"] * 2
+        rows.append([model, *figures, str(best[model]), counted(lacks, "cell") if lacks else ""])
     header = ["model", "rank", "mean %" if are_percentages(cells) else "wins %", "best in", "lacks"]
     title = f"Ranking on {len(cells)} cells of {listing(line.benchmark for line in cells)}"
     return _trimmed(Sheet(title, header, rows if len(cells) > 1 else [], row_names=1))
 
 
-def benchmark(lines: Sequence[ReportRow], models: Sequence[str]) -> Sheet:
+def benchmark(lines: Sequence[ReportRow], grid: Grid, models: Sequence[str]) -> Sheet:
     """The models in the order of this benchmark alone, then what is there for scale."""
     columns = [line for group in across_k(lines) for line in group]
+    cells = {line.k: grid[line.benchmark, line.k] for line in lines}
+    lost = {
+        f"{LOST}\nk = {k}": {model: f"{100 * sum(r.summary.causes.values()):.1f}" for model, r in results.items()}
+        for k, results in cells.items()
+        if any(result.summary.causes for result in results.values())
+    }
     scores = [_column(line, models) for line in columns]
     rows = [
-        [model, *(column[model] for column in scores)]
+        [model, *(column.get(model, "–") for column in (*scores, *lost.values()))]
         for model in standings(lines, models)
         if any(model in line.scores for line in lines)
     ]
@@ -99,36 +105,53 @@ def benchmark(lines: Sequence[ReportRow], models: Sequence[str]) -> Sheet:
         rows.append([f"({name})", *found])
     sizes = [_sizes(line) for line in columns]
     rows += [["(n)", *sizes]] if len(set(sizes)) > 1 else []
-    title = f"{lines[0].benchmark}: ranked by {label(lines[0].metric)}" + f", n = {sizes[0]}" * (len(set(sizes)) == 1)
-    return Sheet(
-        title,
-        ["model", *(f"{line.title}\nk = {line.k}" for line in columns)],
-        rows,
-        benchmark=lines[0].benchmark,
-        row_names=1,
-    )
+    header = ["model", *(f"{line.title}\nk = {line.k}" for line in columns), *lost]
+    rows = [row + [""] * (len(header) - len(row)) for row in rows]
+    ranked = "" if lines[0].why_unranked else "ranked by "
+    title = f"{lines[0].benchmark}: {ranked}{label(lines[0].measure)}" + f", n = {sizes[0]}" * (len(set(sizes)) == 1)
+    return Sheet(title, header, rows, benchmark=lines[0].benchmark, row_names=1, terms=terms(lines))
 
 
-def _curve(metric: str, values: list[float]) -> str:
-    top = ceiling(metric, values)
-    if lower_is_better(metric) and min(values) > 0:  # these fall by factors
-        top, values = math.log(top), [math.log(value) for value in values]
-    low, high = min(values), max(value for value in values if value <= top)
+def _bars(metric: Metric, values: Sequence[float], among: Sequence[float]) -> str:
+    """A curve in text, on a scale that holds 0 and all values `among`. A perplexity's is logarithmic."""
+    top = ceiling(metric, among)
+    high, low = max([0, *(value for value in among if value <= top)]), min([0, *among])
+    height = (lambda value: math.log(max(value, 1))) if metric.kind == "perplexity" else (lambda value: value - low)
+    steps = len(BARS) - 1 - (max(among) > top)  # the highest bar is then for what is off the scale
     kept = values[:: -math.ceil(len(values) / _CURVE_WIDTH)][::-1]
-    return "".join(BARS[round((len(BARS) - 1) * (min(value, high) - low) / (high - low or 1))] for value in kept)
+    return "".join(BARS[-1 if v > top else round(steps * height(v) / (height(high) or 1))] for v in kept)
 
 
 def training(lines: Sequence[ReportRow], grid: Grid) -> Sheet:
-    rows = []
-    for line in (line for line in lines if line.decides):
-        for series, points in over_steps(line, grid).items():
-            values = {step: score.value for step, score in points.items()}
-            best = (min if lower_is_better(line.metric) else max)(values, key=values.__getitem__)
-            ends = [f"{number(line.metric, values[step])} at {step:,}" for step in (min(values), max(values), best)]
-            curve = _curve(line.metric, list(values.values()))
-            rows.append([series, f"{line.benchmark} k={line.k}", label(line.metric), curve, *ends])
+    curves = [
+        (series, line, {step: score.value for step, score in points.items()})
+        for line in lines
+        if line.decides
+        for series, points in over_steps(line, grid).items()
+    ]
+
+    def scale(line: ReportRow) -> str:
+        return "%" if line.measure.kind == "share" and not line.is_loss else line.metric
+
+    on_scale, rows = defaultdict[str, list[float]](list), []
+    for _, line, values in curves:
+        on_scale[scale(line)] += values.values()
+    for series, line, values in sorted(curves, key=lambda curve: curve[0]):
+        best = (min if line.is_loss else max)(values, key=values.__getitem__)
+        ends = [f"{number(line.measure, values[step])} at {step:,}" for step in (min(values), max(values), best)]
+        bars = _bars(line.measure, list(values.values()), on_scale[scale(line)])
+        rows.append(
+            [
+                series,
+                f"{line.benchmark} k={line.k}",
+                label(line.measure),
+                bars,
+                *ends[:2],
+                "–" if line.why_unranked else ends[2],
+            ]
+        )
     header = ["series", "benchmark", "metric", "over steps", "first", "last", "best"]
-    return Sheet("Over training", header, sorted(rows, key=lambda row: row[0]), row_names=2)
+    return Sheet("Over training", header, rows, row_names=2)
 
 
 def _by_table(model: Result | None, rival: Result | None) -> str:
@@ -190,7 +213,7 @@ def other_settings(others: Sequence[tuple[str, Result]], grid: Grid) -> Sheet:
         rest = [each for each in [shown.run, *runs[model, run.cell]] if each.key != run.key]
         rows.append([
             model, f"{run.benchmark} k={run.k}", _difference(result, shown),
-            f"{label(summary.metric)} {with_interval(summary.metric, summary.headline)}", f"{summary.n:,}",
+            f"{label(result.metric())} {with_interval(result.metric(), summary.headline)}", f"{summary.n:,}",
             selecting(run, rest),
         ])  # fmt: skip
     return Sheet("Under other settings", ["model", "benchmark", "differs by", "score", "n", "select with"], rows)

@@ -4,86 +4,40 @@ A job run is one job under one model name. A summary run holds all scores of one
 and a series run those of one training run. Curves are metrics of a single run, so the UI never averages over runs.
 """
 
-import json
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from textwrap import shorten
 
-from evalq.results.display import MAX_VALUE, label, number, printable
+from evalq.results.display import date, in_markdown, printable
 from evalq.results.records.choose import in_order
-from evalq.results.records.scores import DEFAULT_BACKEND, Result, Run
+from evalq.results.records.scores import DEFAULT_BACKEND, NO_DTYPE, Result, Run
 from evalq.results.reports.html.pages import report_page
-from evalq.results.reports.lines import common_tables, is_tabular, mean_over
+from evalq.results.reports.lines import common_tables, is_tabular, mean_over, output_length
 from evalq.results.reports.report import Report
 from evalq.results.statistics.headlines import suite_scores
-from evalq.tasks.packing import digest, set_fields, zstd
-from evalq.tasks.records import Instance
-from evalq.tasks.tables.members import published_score
+from evalq.results.tracking.artifacts import Instances, write_job
+from evalq.results.tracking.content import (
+    Point,
+    RunContent,
+    as_text,
+    cell_key,
+    curve_key,
+    metric_key,
+    short_name,
+    shown_key,
+    shown_value,
+    suite_key,
+)
+from evalq.results.verdicts import wording
+from evalq.results.verdicts.verdict import Comparison
+from evalq.tasks.conditions import Conditions
+from evalq.tasks.metrics import METRICS
+from evalq.tasks.packing import set_fields
 
-WHOLE_PROMPTS = 50_000_000
-"""Characters of prompts that `instances.json` holds whole. A browser has to load that file."""
-_PROMPT_END = 1000
-
-
-@dataclass(frozen=True)
-class Point:
-    key: str
-    value: float
-    step: int
-    time: float
-    """From the ledger, so that MLflow takes a repeated point for the same one."""
-
-
-@dataclass(frozen=True)
-class RunContent:
-    name: str
-    params: dict[str, str]
-    tags: dict[str, str]
-    points: list[Point]
-    write: Callable[[Path], None] = lambda folder: None
-    """Puts the artifacts in a folder."""
-    inputs: list[Any] = field(default_factory=list)
-    """What the artifacts depend on besides the fields above."""
-    results: Sequence[Result] = ()
-    """The run lasts as long as they took."""
-
-    @property
-    def revision(self) -> str:
-        return digest([self.name, self.params, self.tags, [vars(point) for point in self.points], self.inputs])
-
-
-def safe_name(name: str) -> str:
-    """A name that MLflow accepts in a key. Names that had to change get a suffix that keeps them apart."""
-    safe = re.sub(r"[^A-Za-z0-9_-]+", "_", name)[:150]
-    return safe if safe == name else f"{safe.strip('_')}-{digest(name)[:6]}"
-
-
-def cell_key(benchmark: str, k: int) -> str:
-    return f"{safe_name(benchmark)}/k{k}"
-
-
-def column_key(benchmark: str, k: int | None, metric: str) -> str:
-    """Of a score that is rounded for the leaderboard, whose only heading is the key. MLflow takes no "%" or "="."""
-    scored = f"suite {benchmark}" if k is None else f"{safe_name(benchmark)} k{k}"
-    return f"{scored} {safe_name(metric)}" + " pct" * label(metric).endswith("%")
-
-
-def date(time: float) -> str:
-    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC"
-
-
-def metric_key(metric: str) -> str:
-    """MLflow takes no "@"."""
-    return metric.replace("@", "_at_")
-
-
-def curve_key(benchmark: str, metric: str) -> str:
-    return f"{safe_name(benchmark)}/{metric_key(metric)}"
+_REASONS = 3
 
 
 def _conditions(run: Run) -> dict[str, object]:
@@ -101,16 +55,29 @@ def _model(run: Run) -> dict[str, object]:
     return {"model": run.model, "fingerprint": run.fingerprint, "step": run.step, **_conditions(run)}
 
 
-def _text(values: Mapping[str, object]) -> dict[str, str]:
-    return {name: printable(str(value))[:MAX_VALUE] for name, value in values.items() if value not in (None, "")}
+def _settings(run: Run) -> str:
+    """What is not the default in its settings, to tell it from other runs of its name."""
+    usual = str(Conditions()).split(", ")[:2]
+    words = [word for word in run.leaderboard.split(", ") if word not in usual]
+    text = ", ".join([*words, *([] if run.computed_with == NO_DTYPE else [run.computed_with])])
+    return printable(shorten(text, 80, placeholder="…"))
 
 
-def _table(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    path.write_text(json.dumps({"columns": columns, "data": [[row.get(name) for name in columns] for row in rows]}))
+def why(comparison: Comparison, page: str) -> str:
+    """A verdict with its reasons in Markdown, and a link to the comparison among the artifacts of the run at `page`."""
+    sheet = wording.sheet(comparison)
+    reasons = [
+        f"{cell.benchmark} k={cell.k}: {reason}."
+        for cell in comparison.cells
+        if cell.verdict in ("regressed", "missing")
+        for reason in (cell.notes if cell.verdict == "missing" else wording.where_lost(cell, comparison.gate.alpha))
+    ]
+    text = in_markdown(" ".join([sheet.answer, *reasons[:_REASONS]])[:1000])
+    verdict = wording.verdict_in_words(comparison)
+    return f"**{verdict}.** [Open the comparison]({page}/artifacts/comparison.html). {text}"
 
 
-def job_run(result: Result, instances: Callable[[], Iterator[Instance]]) -> RunContent:
+def job_run(result: Result, instances: Instances) -> RunContent:
     run, summary, cost = result.run, result.summary, result.summary.cost
     params = _model(replace(run, limits=None)) | {
         "benchmark": run.benchmark,
@@ -121,9 +88,12 @@ def job_run(result: Result, instances: Callable[[], Iterator[Instance]]) -> RunC
     params |= {f"signature_{name}": text for name, text in summary.signatures.items()} | summary.environment
     numbers = summary.numbers() | {"n": summary.n, "shots": summary.shots, "seconds": cost.seconds}
     numbers |= {"prompt_tokens": cost.prompt_tokens, "computed_tokens": cost.computed_tokens}
-    numbers |= {"output_tokens": cost.output_tokens} if cost.output_tokens else {}
+    numbers |= {"total_output_tokens": cost.output_tokens} if cost.output_tokens else {}
     points = [Point(metric_key(name), value, 0, result.finished) for name, value in numbers.items()]
+    if summary.headline and (metric := result.metric()).kind == "share":
+        points.append(Point(shown_key(metric), shown_value(metric, summary.headline.value), 0, result.finished))
     notes = list(result.notes) + (["prompts and outputs were pruned"] if result.pruned else [])
+    notes += ["its rows are private, so MLflow does not hold them"] if run.private else []
     if clean := result.clean:
         checked = {
             "dirty": clean.dirty,
@@ -134,57 +104,22 @@ def job_run(result: Result, instances: Callable[[], Iterator[Instance]]) -> RunC
     tags = {"evalq.key": run.key, "evalq.cell": cell_key(*run.cell), "evalq.source": run.source}
     tags |= {"evalq.split": run.split, "evalq.notes": "; ".join(notes)}
     return RunContent(
-        printable(f"{run.model} {run.benchmark} k={run.k}"),
-        _text(params | {"partial": run.partial, "finished": date(result.finished)}),
-        _text(run.tags | tags),
+        printable(f"{short_name(run.model)} {run.benchmark} k={run.k}"),
+        as_text(params | {"partial": run.partial, "finished": date(result.finished)}),
+        as_text(run.tags | tags),
         points,
-        partial(_write_job, result, instances),
+        partial(write_job, result, instances),
         results=[result],
     )
 
 
-def _side_by_side(instance: Instance) -> dict[str, str]:
-    """MLflow joins runs on a table's first column, and shows only that and `output`."""
-    mark = {True: "✓ right: ", False: "✗ wrong: ", None: ""}[instance.correct]
-    output = f"log-probability {instance.logprob or 0:.2f}" if instance.output is None else instance.output
-    return {
-        "instance": f"{instance.id}, gold: {instance.gold}",
-        "output": mark + output,
-        "prompt": instance.prompt[-200:],
-    }
-
-
-def _write_job(result: Result, instances: Callable[[], Iterator[Instance]], folder: Path) -> None:
-    whole = sum(len(instance.prompt) for instance in instances()) <= WHOLE_PROMPTS
-    if not whole:
-        with zstd.open(folder / "prompts.jsonl.zst", "wt", encoding="utf-8") as file:
-            file.writelines(json.dumps({"id": each.id, "prompt": each.prompt}) + "\n" for each in instances())
-    rows = []
-    for instance in instances():
-        row = dict(vars(instance))
-        if not whole and len(instance.prompt) > _PROMPT_END:
-            row["prompt"] = "[all of it is in prompts.jsonl.zst] …" + instance.prompt[-_PROMPT_END:]
-        scores = row.pop("scores")
-        del row["samples"]  # their thoughts would be too much for a browser
-        rows.append(row | scores)
-    if rows:
-        _table(folder / "instances.json", rows)
-        _table(folder / "answers.json", [_side_by_side(instance) for instance in instances()])
-    summary, k = result.summary, result.run.k
-    parts = [
-        {"table": name, "n": part.n, summary.metric: part.score.value, "low": part.score.low, "high": part.score.high}
-        | part.baselines
-        | {"tabula_8b": published_score(name, k)}
-        for name, part in summary.parts.items()
-    ]
-    if listed := [*parts, *({"table": name, "n": 0, "left_out": why} for name, why in summary.left_out.items())]:
-        _table(folder / "tables.json", listed)
-
-
 def summary_run(
-    run: Run, results: Sequence[Result], pages: Mapping[str, Callable[[], str]], tags: Mapping[str, str]
+    run: Run,
+    results: Sequence[Result],
+    judged: tuple[Comparison, float] | None = None,
+    page_of: Callable[[Comparison], str] = lambda comparison: "",
 ) -> RunContent:
-    """`run` is any of the model's runs. `results` has one for each cell, and `pages` are further artifacts."""
+    """`run` is any of the model's runs. `results` has one for each cell, and `judged` is a verdict with its time."""
     results = sorted(results, key=lambda result: in_order(result.run.cell))
     by_benchmark: dict[str, list[Result]] = defaultdict(list)
     for result in results:
@@ -197,7 +132,8 @@ def summary_run(
             if headline := result.summary.headline:
                 points.append(Point(cell_key(benchmark, k), headline.value, 0, time))
                 points.append(Point(curve_key(benchmark, metric), headline.value, k, time))
-                points.append(Point(column_key(benchmark, k, metric), float(number(metric, headline.value)), 0, time))
+                measure = result.metric()
+                points.append(Point(shown_key(measure, benchmark, k), shown_value(measure, headline.value), 0, time))
             tables = list(result.summary.parts) if common is None else common
             if is_tabular(result) and (mean := mean_over(tables, result)):
                 points.append(Point(curve_key(benchmark, "fit_at_every_k"), mean.value, k, time))
@@ -211,26 +147,27 @@ def summary_run(
         points += [
             Point(f"suite/{suite.suite}{end}", value, 0, time) for end, value in ends.items() if value is not None
         ]
-        points.append(
-            Point(column_key(suite.suite, None, suite.metric), float(number(suite.metric, mean.value)), 0, time)
-        )
+        measure = METRICS[suite.metric]
+        points.append(Point(suite_key(measure, suite.suite), shown_value(measure, mean.value), 0, time))
 
     def write(folder: Path) -> None:
         report = Report((run.model,), {result.run.cell: {run.model: result} for result in results})
         if results:
             (folder / "report.html").write_text(report_page(report), encoding="utf-8")
-        for name, page in pages.items():
-            (folder / name).write_text(page(), encoding="utf-8")
+        if judged:
+            (folder / "comparison.html").write_text(page_of(judged[0]), encoding="utf-8")
 
+    tags = {"evalq.verdict": judged[0].verdict, "evalq.judged": date(judged[1])} if judged else {}
     partials = ", ".join(name for name, found in by_benchmark.items() if found[0].run.partial)
     return RunContent(
-        printable(run.model),
-        _text(_model(run)),
-        _text({**tags, **run.tags, "evalq.partial": partials}),
+        f"{short_name(run.model)} ({_settings(run)}, weights {run.fingerprint[:6]})",
+        as_text(_model(run)),
+        as_text({**tags, **run.tags, "evalq.partial": partials}),
         points,
         write,
-        [[result.run.key for result in results], sorted(pages)],
+        [[result.run.key for result in results]],
         results,
+        partial(why, judged[0]) if judged else lambda page: "",
     )
 
 
@@ -238,8 +175,12 @@ def series_run(results: Sequence[Result]) -> RunContent:
     """`results` has one for each step and cell."""
     run, points = results[0].run, []
     for result in sorted(results, key=lambda result: (in_order(result.run.cell), result.run.step)):
-        key, step, scores = cell_key(*result.run.cell), result.run.step or 0, result.summary.scores
-        for name, suffix in ((result.summary.metric, ""), ("gold_logprob", "_gold_logprob")):
-            if name in scores:
-                points.append(Point(key + suffix, scores[name].value, step, result.finished))
-    return RunContent(printable(str(run.series)), _text(_conditions(run)), {}, points, results=results)
+        cell, scores, length = result.run.cell, result.summary.scores, output_length(result)
+        headline = result.summary.metric
+        keys = {cell_key(*cell): headline} | {f"{cell_key(*cell)}_{n}": n for n in ("gold_logprob", length) if n}
+        values = {key: scores[name].value for key, name in keys.items() if name in scores}
+        if headline in scores:
+            values[shown_key(result.metric(), *cell)] = shown_value(result.metric(), scores[headline].value)
+        points += [Point(key, value, result.run.step or 0, result.finished) for key, value in values.items()]
+    name = f"{short_name(str(run.series))} ({_settings(run)})"
+    return RunContent(name, as_text(_conditions(run)), {}, points, results=results)

@@ -8,21 +8,23 @@ import logging
 import sqlite3
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from evalq.errors import ServiceError
 from evalq.locks import locked
-from evalq.results.display import colour
-from evalq.results.tracking.client import QUIET_AND_QUICK, configure, connect  # noqa: F401
+from evalq.results.display import MAX_VALUE
+from evalq.results.tracking.client import configure, connect, search
+from evalq.results.tracking.content import COLOUR, DESCRIPTION, RunContent
 from evalq.results.tracking.deletions import REMOVED, deleted_in
-from evalq.results.tracking.runs import RunContent
+from evalq.results.tracking.leaderboard import POSITION, Row
 from evalq.results.tracking.sqlite_file import check_store, is_missing, store_file
+from evalq.tasks.packing import digest
 
-_COLOUR = "mlflow.runColor"
+_END_OF_OURS = "\n\n<!-- evalq wrote the above, and keeps what follows -->"
 
 
 def create_store(uri: str, artifacts: Path) -> None:
@@ -72,10 +74,17 @@ class Tracker:
         for name, value in tags.items():
             self._client.set_experiment_tag(experiment, name, value)
 
+    def page(self, experiment: str, run_id: str) -> str:
+        """The address of a run's page, from the server's root."""
+        return f"{'/ml' if self._uri.startswith('databricks') else '#'}/experiments/{experiment}/runs/{run_id}"
+
     def put(
         self, experiment: str, identity: Mapping[str, str], content: RunContent, allowed: Callable[[], bool]
     ) -> str:
-        """Give the id of the one run that has `identity["evalq.id"]`. `allowed` is asked before a run is made."""
+        """Give the id of the one run that has `identity["evalq.id"]`. `allowed` is asked before a run is made.
+
+        The tags of `identity` are no part of the run's revision.
+        """
         from mlflow.entities import Metric, Param, RunTag
 
         client = self._client
@@ -94,31 +103,56 @@ class Tracker:
             run = client.create_run(experiment, int(1000 * (ended - seconds)), dict(identity), content.name)
         run_id: str = run.info.run_id
         if not current:
+            tags = {**content.tags, **identity}
+            if described := content.describe(self.page(experiment, run_id)):
+                users = run.data.tags.get(DESCRIPTION, "").rpartition(_END_OF_OURS)[2].strip()
+                whole = f"{described}{_END_OF_OURS}\n\n{users}"
+                tags |= {DESCRIPTION: whole} if len(whole) <= MAX_VALUE else {}
             client.log_batch(
                 run_id,
                 [Metric(point.key, point.value, int(point.time * 1000), point.step) for point in content.points],
                 [Param(name, value) for name, value in content.params.items() if name not in run.data.params],
-                [RunTag(*pair) for pair in {**content.tags, **identity}.items()],
+                [RunTag(*pair) for pair in tags.items()],
             )
             self._upload(run, content)
-            if identity["evalq.kind"] != "job" and _COLOUR not in run.data.tags:
-                client.set_tag(run_id, _COLOUR, self._unused_colour(experiment, identity))
             client.set_terminated(run_id, end_time=run.info.start_time + int(1000 * seconds))
             client.set_tag(run_id, "evalq.revision", content.revision)
         return run_id
 
-    def _unused_colour(self, experiment: str, identity: Mapping[str, str]) -> str:
-        """The UI would pick one by a hash of the run's id, so that two lines of a chart often share it."""
-        query = " and ".join(f"tags.`{name}` = '{identity[name]}'" for name in ("evalq.kind", "evalq.board"))
-        used = {run.data.tags.get(_COLOUR) for run in self._client.search_runs([experiment], query, max_results=100)}
-        return next(each for each in map(colour, count()) if each not in used)
+    def put_rows(
+        self, experiment: str, rows: Mapping[str, Row], colours: Mapping[str, str], allowed: Callable[[], bool]
+    ) -> dict[str, str]:
+        """Makes these the leaderboard's rows, and gives their run ids by model. An unchanged one costs no call."""
+        from mlflow.entities import Metric, RunTag
+
+        found = defaultdict(list)
+        for run in search(self._client, experiment, "tags.`evalq.kind` = 'model'"):
+            found[run.data.tags.get("evalq.id")].append(run)
+        run_ids = {}
+        for model, row in rows.items():
+            identity = {"evalq.id": digest(["model", model])[:32], "evalq.kind": "model"}
+            runs, wanted = found.pop(identity["evalq.id"], []), row.standing | {COLOUR: colours[model]}
+            if [run.data.tags.get("evalq.revision") for run in runs] == [row.content.revision]:
+                run_ids[model], tags, position = (
+                    runs[0].info.run_id,
+                    runs[0].data.tags,
+                    runs[0].data.metrics.get(POSITION),
+                )
+            else:
+                run_ids[model], tags, position = self.put(experiment, identity, row.content, allowed), {}, None
+            if position != row.position or any(tags.get(name, "") != value for name, value in wanted.items()):
+                metrics = [Metric(POSITION, row.position, int(time.time() * 1000), 0)]
+                self._client.log_batch(run_ids[model], metrics, [], [RunTag(*pair) for pair in wanted.items()])
+        for run in (run for runs in found.values() for run in runs):
+            self._delete(run)
+        return run_ids
 
     def _can_grow_into(self, run: Any, content: RunContent) -> bool:
         """Whether the run has no point that would have to be taken back. A later value overrules a single one."""
         points: dict[str, set[tuple[int, float]]] = {}
         for point in content.points:
             points.setdefault(point.key, set()).add((point.step, point.value))
-        for key in run.data.metrics:
+        for key in run.data.metrics.keys() - {POSITION}:
             if key not in points:
                 return False
             if not key.endswith(("_clean", "dirty")):

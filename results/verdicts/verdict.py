@@ -4,10 +4,10 @@
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from evalq.errors import InputError
 from evalq.results.statistics.jackknife import Difference, exp, holm
@@ -154,6 +154,11 @@ class Comparison:
     cells: tuple[Cell, ...]
     gate: Thresholds = field(default_factory=Thresholds)
     notes: tuple[str, ...] = ()
+    as_html: ClassVar[Callable[["Comparison"], str] | None] = None
+    """Gives its page for a notebook. The API sets it, since the page's instances come from the ledger."""
+
+    def _repr_html_(self) -> str | None:
+        return Comparison.as_html(self) if Comparison.as_html else None
 
     @property
     def verdict(self) -> Verdict:

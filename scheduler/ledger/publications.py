@@ -1,7 +1,7 @@
 """What MLflow has yet to be told. A job's publication is due from the commit of its last shard."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,12 +97,11 @@ def request_summary(db: sa.Connection, summary: str) -> None:
     db.execute(table.update().where(table.c.subject == summary).values(_ONE_MORE))
 
 
-def request_shown(ledger: Ledger, leaderboard: str, benchmark: str, k: int) -> None:
-    """Ask again for a leaderboard's summaries, and for its jobs of one cell."""
-    on_it = runs.c.leaderboard == leaderboard
+def request_subjects(ledger: Ledger, destination: str, subjects: Collection[str]) -> None:
     with ledger.write() as db:
-        request_again(db, on_it & (runs.c.benchmark == benchmark) & (runs.c.k == k))
-        db.execute(table.update().where(table.c.subject.in_(sa.select(runs.c.summary).where(on_it))).values(_ONE_MORE))
+        db.execute(
+            table.update().where(table.c.destination == destination, table.c.subject.in_(subjects)).values(_ONE_MORE)
+        )
 
 
 def _due(destination: str) -> sa.Select[str]:
@@ -168,18 +167,6 @@ def published(ledger: Ledger, destination: str, subjects: Collection[str]) -> di
         return {subject: found for subject, found in db.execute(query.where(table.c.subject.in_(subjects))) if found}
 
 
-def latest_leaderboards(ledger: Ledger, experiment: str, most: int) -> dict[str, dict[str, Any]]:
-    """The leaderboards that were submitted to last, each with the fields of one of its runs."""
-    publication = sa.select(table.c.subject).where(table.c.kind == "leaderboard", table.c.experiment == experiment)
-    query = sa.select(runs.c.leaderboard).where(runs.c.leaderboard.in_(publication)).group_by(runs.c.leaderboard)
-    with ledger.read() as db:
-        leaderboards = db.scalars(query.order_by(sa.func.max(runs.c.submitted).desc()).limit(most)).all()
-        return {
-            b: db.execute(sa.select(runs.c.run).where(runs.c.leaderboard == b).limit(1)).scalar_one()
-            for b in leaderboards
-        }
-
-
 def experiments(ledger: Ledger, destination: str) -> list[str]:
     """Returns the names of the experiments in which anything was published."""
     query = sa.select(table.c.experiment).where(table.c.destination == destination, table.c.published.is_not(None))
@@ -188,9 +175,9 @@ def experiments(ledger: Ledger, destination: str) -> list[str]:
 
 
 def hide_deleted(ledger: Ledger, destination: str, run_ids: Collection[str]) -> bool:
-    """Hides the results whose job run or summary run is among these deleted runs of MLflow. Returns whether any were.
+    """Hides the results whose job, summary or model run is among these deleted runs. Returns whether any were.
 
-    A publication that is due is passed over, since it was asked for after the deletion.
+    What was asked for after the deletion is passed over. The runs and the leaderboard that show them fall due.
     """
     if not run_ids:
         return False
@@ -198,12 +185,26 @@ def hide_deleted(ledger: Ledger, destination: str, run_ids: Collection[str]) -> 
     with ledger.read() as db:
         settled = db.execute(shown.where(table.c.destination == destination, table.c.requests == 0))
         subjects = [subject for subject, run_id in settled if run_id in run_ids]
-        gone = sa.select(runs.c.id).where(~runs.c.hidden, runs.c.id.in_(subjects) | runs.c.summary.in_(subjects))
+        deleted = sa.or_(runs.c.id.in_(subjects), runs.c.summary.in_(subjects), *_of_rows(db, destination, run_ids))
         due = sa.select(table.c.subject).where(table.c.destination == destination, table.c.requests > 0)
         coming = runs.c.id.in_(due) & jobs.c.state.in_([State.QUEUED, State.DONE])
         resubmitted = sa.select(runs.c.summary).join_from(runs, jobs).where(coming).correlate(None)
-        ids = db.scalars(gone.where(runs.c.summary.not_in(resubmitted))).all()
-    if ids:
+        gone = sa.select(*runs.c["id", "summary"]).where(~runs.c.hidden, deleted, runs.c.summary.not_in(resubmitted))
+        rows = db.execute(gone).all()
+    if rows:
         with ledger.write() as db:
-            db.execute(runs.update().where(runs.c.id.in_(ids)).values(hidden=True))
-    return bool(ids)
+            db.execute(runs.update().where(runs.c.id.in_([row.id for row in rows])).values(hidden=True))
+            db.execute(table.update().where(table.c.subject.in_({row.summary for row in rows})).values(_ONE_MORE))
+    return bool(rows)
+
+
+def _of_rows(db: sa.Connection, destination: str, run_ids: Collection[str]) -> Iterator[sa.ColumnElement[bool]]:
+    """For each deleted row of a leaderboard, a condition on its model's runs, unless that was submitted again."""
+    boards = sa.select(table.c.subject, table.c.published).where(
+        table.c.destination == destination, table.c.kind == "leaderboard", table.c.published.is_not(None)
+    )
+    for leaderboard, found in db.execute(boards).all():
+        for model in (model for model, run_id in found.get("rows", {}).items() if run_id in run_ids):
+            theirs = (runs.c.leaderboard == leaderboard) & (runs.c.model == model)
+            if not db.scalar(sa.select(sa.exists().where(theirs, runs.c.submitted > found["as_of"]))):
+                yield theirs

@@ -52,17 +52,6 @@ def any_run(ledger: Ledger, summary: str) -> Run:
         return RUN.validate_python(db.scalar(query.limit(1)))
 
 
-def leaderboard_cells(ledger: Ledger, leaderboard: str) -> list[tuple[Result, int, bool]]:
-    """For each benchmark and k: one of its results, how many there are, and whether any has a training step."""
-    counts = sa.select(sa.func.min(runs.c.id), sa.func.count(), sa.func.count(runs.c.series)).join_from(runs, jobs)
-    with ledger.read() as db:
-        rows = db.execute(
-            counts.where(runs.c.leaderboard == leaderboard, DONE, ~runs.c.hidden).group_by(runs.c.benchmark, runs.c.k)
-        ).all()
-    found = results_in(ledger, "id", [run for run, _, _ in rows])
-    return [(found[run], count, steps > 0) for run, count, steps in rows if run in found]
-
-
 def of_models(models: Collection[KnownModel]) -> sa.ColumnElement[bool]:
     pairs = [(model.name, model.fingerprint) for model in models]
     return runs.c.model.in_({name for name, _ in pairs}) & sa.tuple_(runs.c.model, runs.c.fingerprint).in_(pairs)
@@ -186,6 +175,12 @@ def instances(ledger: Ledger, key: str) -> Iterator[Instance]:
         storage.check_format(row.format)
         for each in storage.read_text(row.text, row.prompts):
             yield replace(each, row_id=named[each.id]) if each.id in named else each
+
+
+def definitions(ledger: Ledger, keys: Collection[str]) -> dict[str, dict[str, Any]]:
+    """The jobs' frozen definitions, which hold the settings that their tasks chose."""
+    with ledger.read() as db:
+        return dict(db.execute(sa.select(jobs.c.key, jobs.c.definition).where(jobs.c.key.in_(keys))).all())
 
 
 def spec_of(ledger: Ledger, key: str) -> JobSpec:

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
@@ -12,35 +12,29 @@ from filelock import Timeout
 
 from evalq import processes
 from evalq.errors import ServiceError
-from evalq.results.reports.html.pages import comparison_page
-from evalq.results.statistics.headlines import suite_scores
-from evalq.results.tracking import runs, views
+from evalq.results.tracking import runs
+from evalq.results.tracking.content import COLOUR, RunContent
 from evalq.results.tracking.tracker import Tracker
-from evalq.results.verdicts import wording
-from evalq.results.verdicts.verdict import Comparison
 from evalq.scheduler.ledger import publications, records, series
 from evalq.scheduler.ledger.database import Ledger
 from evalq.scheduler.ledger.publications import Publication
+from evalq.scheduler.publishing.comparisons import comparison_html
 from evalq.scheduler.publishing.deletions import hide_deleted
 from evalq.scheduler.publishing.launcher import publisher_lock, refill_if_lost
+from evalq.scheduler.publishing.leaderboard import FORMAT, colours, publish_leaderboard
 from evalq.scheduler.publishing.remedies import explain
 from evalq.settings import Settings
 
 _GROUPS: dict[str, records.Group] = {"job": "id", "summary": "summary", "series": "series"}
-
-
-def comparison_html(ledger: Ledger, comparison: Comparison) -> str:
-    flips = [
-        wording.flips(cell, records.instances(ledger, cell.base_key), records.instances(ledger, cell.new_key))
-        for cell in comparison.cells
-        if cell.base_key and cell.new_key and cell.interval and cell.base_key != cell.new_key
-    ]
-    return comparison_page(comparison, flips)
+_LOOK_SECONDS, _ASK_SECONDS = 3, 30
+"""Between two searches for deleted runs: in a file that is only read if it has changed, and on a server."""
 
 
 class Publishing:
     def __init__(self, settings: Settings, ledger: Ledger) -> None:
         self._settings, self._ledger = settings, ledger
+        self._looked = time.monotonic()
+        self._colours: dict[tuple[str, str, str], str] = {}
 
     @cached_property
     def tracker(self) -> Tracker:
@@ -61,6 +55,13 @@ class Publishing:
             publications.finish(self._ledger, publication, published)
         return True
 
+    def notice_deletions(self) -> None:
+        """Now and then, hides what somebody has deleted in MLflow, so that it leaves the leaderboard."""
+        if time.monotonic() - self._looked > (_ASK_SECONDS if self._settings.mlflow_is_served else _LOOK_SECONDS):
+            with suppress(Exception):  # MLflow may be down, which the next publication reports
+                hide_deleted(self._settings, self._ledger, self.tracker.deleted_runs)
+            self._looked = time.monotonic()
+
     @contextmanager
     def _renewing(self, publication: Publication) -> Iterator[None]:
         done = threading.Event()
@@ -78,8 +79,9 @@ class Publishing:
 
     def _publish(self, publication: Publication) -> dict[str, Any] | None:
         experiment = self.tracker.experiment(publication.experiment)
+        allowed = partial(publications.renew, self._ledger, publication)
         if publication.kind == "leaderboard":
-            return self._leaderboard(publication.leaderboard, experiment)
+            return self._leaderboard(publication.subject, experiment, allowed)
         if not records.is_shown(self._ledger, _GROUPS[publication.kind], publication.subject):
             self.tracker.remove(experiment, publication.subject)
             return None
@@ -88,52 +90,38 @@ class Publishing:
         )
         if content is None:  # it is being run again
             return None
-        identity = {
-            "evalq.id": publication.subject,
-            "evalq.kind": publication.kind,
-            "evalq.board": publication.leaderboard,
-        }
-        run_id = self.tracker.put(experiment, identity, content, partial(publications.renew, self._ledger, publication))
-        pages = "ml" if self._settings.on_databricks else "#"
-        return {"run_id": run_id, "path": f"/{pages}/experiments/{experiment}/runs/{run_id}"}
+        identity = {"evalq.id": publication.subject, "evalq.kind": publication.kind}
+        group = "series" if publication.kind == "series" else "model"
+        named = publication.leaderboard, group, content.params[group]
+        if named not in self._colours:
+            found = colours(self._ledger, publication.leaderboard, group)
+            self._colours |= {(publication.leaderboard, group, name): colour for name, colour in found.items()}
+        identity |= {COLOUR: self._colours[named]} if named in self._colours else {}
+        run_id = self.tracker.put(experiment, identity, content, allowed)
+        return {"run_id": run_id, "path": "/" + self.tracker.page(experiment, run_id).lstrip("/"), "format": FORMAT}
 
-    def _leaderboard(self, leaderboard: str, experiment: str) -> dict[str, str] | None:
-        """Saves its views, and gives their paths."""
-        if not (found := records.leaderboard_cells(self._ledger, leaderboard)):
-            return None
-        if self._settings.on_databricks:  # it has a UI of its own
-            return {"experiment": f"/ml/experiments/{experiment}"}
-        cells = {
-            result.run.cell: views.ScoredCell(result.summary.metric, count, in_series, bool(result.summary.left_out))
-            for result, count, in_series in found
-        }
-        saved = views.views(leaderboard, cells, suite_scores(result for result, _, _ in found))
-        present = self.tracker.experiment_tags(experiment)
-        if views.is_unlisted(present, saved[0]):  # its runs may lack what these views show
-            publications.request_shown(self._ledger, leaderboard, *views.widest(cells))
-        tags = views.experiment_tags(present, experiment, saved, found[0][0].run.leaderboard, time.time())
-        self.tracker.tag_experiment(experiment, dict(tags.items() - present.items()))
-        hide_deleted(self._settings, self._ledger, self.tracker.deleted_runs)  # spares the next command the question
-        return {view.title: view.path(experiment) for view in saved}
+    def _leaderboard(self, leaderboard: str, experiment: str, allowed: Callable[[], bool]) -> dict[str, Any] | None:
+        hide = partial(hide_deleted, self._settings, self._ledger, self.tracker.deleted_runs)
+        hide()
+        self._colours.clear()  # they shift when a model is forgotten
+        published = publish_leaderboard(self._settings, self._ledger, self.tracker, leaderboard, experiment, allowed)
+        hide()  # spares the next command the question
+        return published
 
-    def _job(self, subject: str) -> runs.RunContent | None:
+    def _job(self, subject: str) -> RunContent | None:
         result = records.results_in(self._ledger, "id", [subject]).get(subject)
         if result is None:
             return None
         instances = partial(records.instances, self._ledger, result.run.key)
         return runs.job_run(records.with_clean(self._ledger, result), instances)
 
-    def _summary(self, subject: str) -> runs.RunContent:
+    def _summary(self, subject: str) -> RunContent:
         latest = {result.run.cell: result for result in records.results_in(self._ledger, "summary", [subject]).values()}
         results = [records.with_clean(self._ledger, result) for result in latest.values()]
-        pages, tags = {}, {}
-        if judged := series.verdict_on(self._ledger, subject):
-            comparison, when = judged
-            pages = {"comparison.html": partial(comparison_html, self._ledger, comparison)}
-            tags = {"evalq.verdict": comparison.verdict, "evalq.judged": runs.date(when)}
-        return runs.summary_run(records.any_run(self._ledger, subject), results, pages, tags)
+        run, judged = records.any_run(self._ledger, subject), series.verdict_on(self._ledger, subject)
+        return runs.summary_run(run, results, judged, partial(comparison_html, self._ledger))
 
-    def _series(self, subject: str) -> runs.RunContent | None:
+    def _series(self, subject: str) -> RunContent | None:
         results = list(records.results_in(self._ledger, "series", [subject]).values())
         weights = {result.run.step: result.run.fingerprint for result in results}  # a step that was trained again
         latest = {(r.run.step, r.run.cell): r for r in results if r.run.fingerprint == weights[r.run.step]}
@@ -161,6 +149,8 @@ def main(check: bool) -> None:
         pause = 0.0
         while not stop.wait(pause):
             try:
+                if pause:
+                    publishing.notice_deletions()
                 pause = 0 if publishing.publish_one() else min(max(pause * 1.02, 0.1), 1)
             except ServiceError:
                 pause = 1

@@ -14,14 +14,16 @@ class RunIds:
     summary: str
     series: str | None
     leaderboard: str
-    """The stored views of one experiment under one set of conditions."""
+    """The one of its experiment, with the saved views."""
 
     @classmethod
     def of(cls, experiment: str, run: Run) -> "RunIds":
         conditions = set_fields(run.conditions) | ({"limit": run.limits} if run.limits else {})
-        leaderboard = digest([experiment, conditions])[:16]
-        summary = digest([leaderboard, run.model, run.fingerprint, run.computed_with, run.series, run.step])[:32]
-        series = (
-            digest([leaderboard, run.series, run.computed_with])[:32] if run.series and run.step is not None else None
-        )
-        return cls(digest([summary, run.benchmark, run.key])[:32], summary, series, leaderboard)
+        settings = digest([experiment, conditions])[:16]
+        summary = digest([settings, run.model, run.fingerprint, run.computed_with, run.series, run.step])[:32]
+        series = digest([settings, run.series, run.computed_with])[:32] if run.series and run.step is not None else None
+        return cls(digest([summary, run.benchmark, run.key])[:32], summary, series, leaderboard_id(experiment))
+
+
+def leaderboard_id(experiment: str) -> str:
+    return digest(["leaderboard", experiment])[:16]

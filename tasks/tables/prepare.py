@@ -19,6 +19,7 @@ from evalq.tasks.packing import digest, pack, unpack
 from evalq.tasks.prompting.shots import shuffled
 from evalq.tasks.tables.cells import as_loaded, as_written, texts, with_decimal_points
 from evalq.tasks.tables.definition import POOL_ROWS, TEST_ROWS, Question, TableRow
+from evalq.tasks.tables.ids import looks_like_id
 from evalq.tasks.tables.target import TargetKind, numbers_in, read_target
 
 _SMALL_POOL = 32
@@ -40,6 +41,8 @@ class TableFile:
     """Per column, values to show in place of its own."""
     encoding: str | None = None
     notes: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    """Columns that neither a prompt nor a baseline gets."""
 
 
 @dataclass(frozen=True)
@@ -96,12 +99,22 @@ def question_for(file: TableFile, labels: Sequence[str]) -> Question:
 def prepare(file: TableFile, *, seed: int, authors_loader: bool) -> Prepared:
     origin, notes = file.path.name, list(file.notes)
     table = read_table(file.path, Charset(file.encoding, notes.append), any_names=not file.users)
-    if file.target not in table.column_names:
-        listed = ", ".join(name[:30] for name in table.column_names[:20])
-        advice = suggest(file.target, table.column_names, f"Its columns are {listed}.")
-        raise InputError(f'{origin} has no column "{file.target}". {advice}')
+    for wanted in (file.target, *file.drop):
+        if wanted not in table.column_names:
+            listed = ", ".join(name[:30] for name in table.column_names[:20])
+            advice = suggest(wanted, table.column_names, f"Its columns are {listed}.")
+            raise InputError(f'{origin} has no column "{wanted}". {advice}')
+    if file.target in file.drop:
+        raise InputError(f'"{file.target}" is the target, so it cannot be dropped. It is never a part of a row.')
+    whole, table = table, table.drop_columns(list(dict.fromkeys(file.drop)))
     if table.num_columns == 1:
-        raise InputError(f'{origin} has no column but "{file.target}", so there is nothing to predict it from.')
+        but = f'"{file.target}"' + " and the dropped ones" * bool(file.drop)
+        raise InputError(f"{origin} has no column but {but}, so there is nothing to predict it from.")
+    if file.users and (ids := [n for n in table.column_names if n != file.target and looks_like_id(n, table[n])]):
+        notes.append(
+            f"{', '.join(ids)} may be an id, yet reaches the prompt and the baselines; "
+            f"end the task with :drop={','.join([*file.drop, *ids])} to leave it out"
+        )
     if file.users:
         table, rewritten = with_decimal_points(table, origin, keep=file.target if file.kind == "classes" else None)
         if rewritten:
@@ -124,7 +137,8 @@ def prepare(file: TableFile, *, seed: int, authors_loader: bool) -> Prepared:
     rows = tuple(TableRow(str(at), text, labels[target.codes[at]]) for at, text in zip(picked, sentences, strict=True))
     offered = dict.fromkeys(labels[at] for at in shuffled(len(labels), seed, "labels"))
     majority = labels[np.bincount(target.codes[usable]).argmax()]
-    cells = zip(*(texts(column.take(picked[:tests])) for column in table.columns), strict=True)
+    columns = (table[name] if name in table.column_names else whole[name] for name in whole.column_names)
+    cells = zip(*(texts(column.take(picked[:tests])) for column in columns), strict=True)
     written = tuple(" ".join(filter(None, row)) for row in cells)
     question, typed = question_for(file, list(offered)), _typed_cells(table.drop_columns(file.target), picked)
     return Prepared(question, majority, rows[:tests], rows[tests:], written, tuple(notes), typed)

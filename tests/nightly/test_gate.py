@@ -62,7 +62,7 @@ def test_a_cell_stops_once_it_is_decided_and_no_instance_is_computed_twice(run, 
     assert sum(asked) == 2 * n
 
 
-def test_an_early_stop_is_labelled_and_kept_off_the_leaderboard_of_full_runs(run, user):
+def test_an_early_stop_is_labelled_and_kept_apart_from_full_runs(run, user):
     checkpoint(user.folder / "new", skill=0.3)
     out, _ = run("gate", "base", "new", *WORK, "--format", "md", code=1)
     assert "128 of 1,024" in out
@@ -70,7 +70,7 @@ def test_an_early_stop_is_labelled_and_kept_off_the_leaderboard_of_full_runs(run
     assert "an interim analysis" in run("report", "new")[0]
     (early,) = evalq.status().results
     full, limited = (inprocess.evaluate("new", task="lambada", k=0, limit=n).results[0] for n in (None, 128))
-    assert len({RunIds.of("evalq", each.run).leaderboard for each in (early, full, limited)}) == 3
+    assert len({RunIds.of("evalq", each.run).summary for each in (early, full, limited)}) == 3
 
 
 def test_a_gate_waits_out_a_restart_of_the_ledger(run, user, monkeypatch):

@@ -1,13 +1,18 @@
 """Reports and comparisons as HTML files that need nothing else. Templates escape every value."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache, partial
+from html import escape
+from importlib.metadata import version
 from itertools import groupby
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from evalq.results.display import Sheet, label, number, printable, with_interval
+from evalq.results.display import Sheet, date, label, number, printable, with_interval
 from evalq.results.reports.charts import MOST_CURVES, Chart, charts
+from evalq.results.reports.html.tables import WIDTHS, facets, layout
 from evalq.results.reports.report import Report
 from evalq.results.verdicts import wording
 from evalq.results.verdicts.verdict import Comparison
@@ -16,7 +21,7 @@ from evalq.tasks.tables.members import published_score
 
 @cache
 def _templates() -> Environment:
-    return Environment(
+    environment = Environment(
         loader=PackageLoader("evalq.results.reports.html", ""),
         autoescape=True,
         undefined=StrictUndefined,
@@ -24,6 +29,12 @@ def _templates() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
+    environment.globals |= {"layout": layout, "widths": WIDTHS, "facets": facets, "version": version("evalq")}
+    return environment
+
+
+def template(name: str) -> Template:
+    return _templates().get_template(name)
 
 
 def _parts(report: Report, benchmark: str) -> Sheet:
@@ -34,7 +45,7 @@ def _parts(report: Report, benchmark: str) -> Sheet:
         name: part.baselines for s in summaries for name, part in s.parts.items()
     }
     models = [model for model in report.ranking if any(model in results for results in cells.values())]
-    metric, rows = summaries[0].metric, []
+    metric, rows = next(iter(next(iter(cells.values())).values())).metric(), []
     for name, chance in baselines.items():
         for model in models[:MOST_CURVES]:
             found = [results[model].summary if model in results else None for results in cells.values()]
@@ -60,10 +71,12 @@ def _svg(among: Sequence[Chart], chart: Chart) -> str:
 def report_page(report: Report) -> str:
     drawn = list(charts(report, every_metric=len(report.models) > 1))
     by_benchmark = {name: list(group) for name, group in groupby(drawn, lambda chart: chart.line.benchmark)}
-    models, template = report.models, _templates().get_template("report.html.jinja")
-    return template.render(
+    models = report.models
+    return template("report.html.jinja").render(
         title="evalq report: " + (", ".join(models) if len(models) < 4 else f"{len(models)} models"),
         sheet=report.sheet(),
+        names={"models": list(models), "benchmarks": list(dict.fromkeys(name for name, _ in report.grid))},
+        date=date(max(result.finished for _, result in report.results) or time.time()),
         provenance=report.provenance,
         charts=by_benchmark,
         svg=partial(_svg, drawn),
@@ -71,7 +84,27 @@ def report_page(report: Report) -> str:
     )
 
 
-def comparison_page(comparison: Comparison, flips: Sequence[wording.Flips]) -> str:
-    template = _templates().get_template("comparison.html.jinja")
-    sheet = wording.sheet(comparison)
-    return template.render(comparison=comparison, sheet=sheet, flips=flips, most=wording.FLIPS_SHOWN)
+def comparison_page(
+    comparison: Comparison,
+    flips: Sequence[wording.Flips] = (),
+    commands: Sequence[str] = (),
+    private: Sequence[str] = (),
+) -> str:
+    """`private` names the benchmarks whose instances are withheld."""
+    terms = list(dict.fromkeys((cell.metric, cell.measure.about) for cell in comparison.cells if cell.measure.about))
+    benchmarks = list(dict.fromkeys(cell.benchmark for cell in comparison.cells))
+    return template("comparison.html.jinja").render(
+        comparison=comparison,
+        sheet=replace(wording.sheet(comparison), commands=commands, terms=terms),
+        flips=flips,
+        most=wording.FLIPS_SHOWN,
+        private=list(dict.fromkeys(private)),
+        names={"models": [], "benchmarks": benchmarks},
+        date=date(time.time()),
+    )
+
+
+def framed(page: str) -> str:
+    """A page as an element of a notebook. The frame keeps its styles and its script to itself."""
+    style = "width: 100%; height: 720px; border: 1px solid #e3e6ea; resize: vertical"
+    return f'<iframe title="evalq" sandbox="allow-scripts" style="{style}" srcdoc="{escape(page)}"></iframe>'

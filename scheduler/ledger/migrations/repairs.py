@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from evalq.results.records.scores import Run
 from evalq.scheduler.ledger import inventory, publications, schema
 from evalq.scheduler.ledger.migrations import flaws, secrets
+from evalq.scheduler.ledger.migrations.leaderboards import join_leaderboards
 from evalq.scheduler.ledger.records import RUN
 from evalq.scheduler.ledger.schema import entries, jobs, records, responses, runs
 from evalq.tasks.builtin.catalogue import LM_EVAL_NAMES
@@ -35,6 +36,7 @@ def repair(db: sa.Connection) -> bool:
     """Returns whether a secret was cleared."""
     for run_id, stored in db.execute(sa.select(runs.c.id, runs.c.run)).all():
         db.execute(runs.update().where(runs.c.id == run_id).values(settings=RUN.validate_python(stored).settings))
+    join_leaderboards(db)
     _join_limits(db)
     _rename_imported_tasks(db)
     for key, flaw in dict((*_cut_prompts(db), *_failed_replies(db), *_first_format_flaws(db))).items():

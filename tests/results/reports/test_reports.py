@@ -1,26 +1,34 @@
 """What reports, charts and MLflow's runs show."""
 
+import html
 import json
 import re
 import shlex
+import shutil
 from dataclasses import replace
 from functools import partial
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 import evalq
 from evalq.api.verdicts import comparison_html
 from evalq.cli.console import show_sheet
 from evalq.results.records.scores import Estimate, Part, Result, Run, Summary
+from evalq.results.reports import figures
 from evalq.results.reports.charts import charts
 from evalq.results.reports.figures import svg
+from evalq.results.reports.html.pages import report_page
+from evalq.results.reports.lines import output_length
 from evalq.results.reports.report import Report
-from evalq.results.tracking import runs, views
+from evalq.results.tracking import leaderboard, runs, views
 from evalq.results.verdicts import wording
 from evalq.results.verdicts.verdict import Cell, Comparison
 from evalq.tasks.conditions import Conditions
+from evalq.tasks.records import Instance
+from evalq.tasks.tables.prepare import TableFile, prepare
 from tests import inprocess
 from tests.inprocess import evaluate
 from tests.support.costless import checkpoint
@@ -38,6 +46,15 @@ def task_file(user, name="own", **fields):
     spec = {"shape": "completion", "data": "rows.jsonl", "prompt": "{{ q }}", "answer": "{{ a }}"} | fields
     (user.folder / f"{name}.yaml").write_text(json.dumps(spec))
     return f"{name}.yaml"
+
+
+def judged_task(user):
+    """The options of a task whose judge accepts the word Oslo."""
+    task = task_file(user, "essay", shape="generation", stops=["\n"], judge={"criteria": "It names the capital."})
+    grades = {"Oslo": "It names the capital. GRADE: correct"}
+    judge = checkpoint(user.folder / "judge", replies=grades, says="No city. GRADE: incorrect")
+    (judge / "chat_template.jinja").write_text("{{ messages }}")
+    return {"task": task, "judge": str(judge)}
 
 
 def table_suite(user, tables=3):
@@ -62,7 +79,7 @@ def test_only_tables_have_a_mean_of_those_that_fit_at_every_k(run, user):
     evaluate(checkpoint(user.folder / "m"), task=[task_file(user, part="{{ topic }}"), table_suite(user)], k=0, limit=8)
     results = [result for _, result in evalq.report().results]
     assert all(result.summary.parts for result in results)
-    points = runs.summary_run(results[0].run, results, {}, {}).points
+    points = runs.summary_run(results[0].run, results).points
     assert [point.key for point in points if "fit" in point.key] == ["amlb/fit_at_every_k"]
 
 
@@ -95,11 +112,11 @@ def test_twelve_checkpoints_are_ranked_in_rows_and_drawn_over_steps(run, user):
     out = run("report")[0]
     assert out.startswith("run7/checkpoint-1100 leads run7/checkpoint-1000 on lambada at k = 0")
     assert max(map(len, out.splitlines())) <= 200
-    assert len(re.findall("(?m)^- ", out)) <= 6
+    assert len(re.findall("(?m)^- ", out)) <= 8
     rows = re.findall(r"(?m)^run7/checkpoint-(\d+) +([\d.]+) \[.*?\]( ★)?", out)
     assert [float(score) for _, score, _ in rows] == sorted((float(score) for _, score, _ in rows), reverse=True)
     assert (len(rows), [step for step, _, best in rows if best]) == (12, ["1100"])
-    assert re.search(r"▁[▁-█]{9}█[▃▄] .* at 100 .* at 1,200 .* at 1,100", out)
+    assert re.search(r"[▁▂][▁-█]{9}█[▃▄] .* at 100 .* at 1,200 .* at 1,100", out)
     over_steps = next(charts(evalq.report(), every_metric=False))
     assert [list(curve.points) for curve in over_steps.curves] == [list(skills)]
 
@@ -260,12 +277,13 @@ def test_a_suites_score_ranks_the_models_in_reports_and_in_mlflow(run, user):
     assert re.search(rf"suite smoke +accuracy % +{100 * behind.score.value:.1f} \[", run("report", "b")[0])
 
     results = [result for model, result in report.results if model == "a"]
-    points = {point.key: point.value for point in runs.summary_run(results[0].run, results, {}, {}).points}
+    points = {point.key: point.value for point in runs.summary_run(results[0].run, results).points}
     assert points["suite/smoke_low"] < points["suite/smoke"] == ahead.score.value
-    cells = {result.run.cell: views.ScoredCell(result.summary.metric, 2, False, False) for result in results}
-    assert points[views.views("board", cells, [ahead])[0].state["orderByKey"].split("`")[1]] == round(
-        100 * ahead.score.value, 1
-    )
+    rows = leaderboard.rows(report, dict.fromkeys("ab", leaderboard.Published({})))
+    rank, headline, *_ = views.views(report, rows.values(), {}, {})[0].state["selectedColumns"]
+    assert (rank, [row.standing["evalq.rank"] for row in rows.values()]) == ("tags.`evalq.rank`", ["1", "2"])
+    shown = {point.key: point.value for point in rows["a"].content.points}
+    assert shown[headline.split("`")[1]] == round(100 * ahead.score.value, 1)
 
 
 def test_where_a_table_does_not_fit_a_figure_draws_the_others_with_their_own_references():
@@ -291,3 +309,132 @@ def test_whoever_is_said_to_lead_is_first_and_never_behind_in_every_cell(scores,
         assert leader[1] == report.ranking[0]
         assert "ahead in 0" not in report.answer
         assert not re.search("is -", report.answer)
+
+
+def over_training(scores, benchmark="b", metric="accuracy"):
+    """The grid of one training run, from its score at each step."""
+    report = made_up({f"run/{step}": {0: score} for step, score in enumerate(scores)}, benchmark, metric)
+    return {
+        cell: {m: replace(r, run=replace(r.run, series="run", step=int(m[4:]))) for m, r in by_model.items()}
+        for cell, by_model in report.grid.items()
+    }
+
+
+def test_the_bars_over_steps_share_one_scale():
+    grid = over_training([0.234] * 3, "steady") | over_training([0.005, 0.005, 0.47], "low")
+    grid |= over_training([754, 91, 7e13], "text", "perplexity")
+    rows = table(Report(("run/0", "run/1", "run/2"), grid), "Over training")
+    assert [row[3] for row in rows] == ["▄▄▄", "▁▁█", "▇▅█"]
+
+
+def test_a_curve_follows_a_perplexity_that_collapses():
+    report = Report(("run/0", "run/1", "run/2"), over_training([754, 91, 7e13], metric="perplexity"))
+    chart = next(charts(report, every_metric=True))
+    axes = Figure().add_subplot()
+    figures._draw(axes, chart, chart.curves)
+    first, second, last = axes.lines[0].get_ydata()
+    assert (first, second, last) == (754, 91, axes.get_ylim()[1])
+    assert last > first
+    assert "off the scale: 7.00e+13" in svg(chart, [chart])
+
+
+def test_a_colour_means_one_thing_on_a_page():
+    grid = over_training([0.1, 0.2]) | made_up({m: {0: 0.5, 1: 0.6} for m in ("run/0", "run/1")}, "c").grid
+    drawn = [c for c in charts(Report(("run/0", "run/1"), grid), every_metric=True) if c.kind != "ranking"]
+    colours = [set(re.findall("stroke: (#(?!e3e6ea|000000)[0-9a-f]{6})", svg(chart, drawn))) for chart in drawn]
+    assert [len(each) for each in colours] == [1, 2]
+    assert not colours[0] & colours[1]
+
+
+def test_metrics_are_explained_and_lost_outputs_stand_beside_the_score():
+    report = made_up({"a": {0: 0.5}, "b": {0: 0.4}}, metric="acc_uncond")
+    result = report.grid["b", 0]["b"]
+    report.grid["b", 0]["b"] = replace(
+        result, summary=replace(result.summary, causes={"cut_off": 0.1, "blocked": 0.05})
+    )
+    assert [row[-1] for row in table(report, "ranked by")] == ["0.0", "15.0"]
+    for text in (report.sheet().markdown(), report_page(report)):
+        assert "how much likelier the question makes them" in text
+
+
+def test_a_comparisons_commands_give_it_again_in_a_fresh_home_and_a_notebook_shows_it(run, user):
+    models = [checkpoint(user.folder / n, skill=s) for n, s in (("old one", 0.9), ("new", 0.3))]
+    evaluate(models, task=["lambada", task_file(user)], k=0, limit=128)
+    comparison = evalq.compare("old one", "new", max_drop=2)
+    framed = comparison._repr_html_()
+    page = html.unescape(re.fullmatch('<iframe .*srcdoc="([^"]*)"></iframe>', framed)[1])
+    assert page.count('data-change="lost"') == sum(cell.lost for cell in comparison.cells) > 60
+    assert f"evalq {evalq.__version__}" in page
+    assert "old one leads" in evalq.report()._repr_html_()
+
+    *submits, compare = html.unescape(re.search('(?s)<pre id="commands">(.*?)</pre>', page)[1]).splitlines()
+    shutil.rmtree(user.home)
+    for command in submits:
+        run(*shlex.split(command)[1:], "--detach")
+    inprocess.work_off()
+    assert json.loads(run(*shlex.split(compare)[1:], "--json", code=1)[0]) == json.loads(
+        json.dumps(comparison.to_dict())
+    )
+
+
+def test_a_private_benchmarks_rows_reach_no_page_and_no_artifact(run, user, tmp_path):
+    task = task_file(user, private=True)
+    evaluate([checkpoint(user.folder / n, skill=s) for n, s in (("a", 0.9), ("b", 0.2))], task=task, k=0)
+    page = comparison_html(evalq.compare("a", "b"))
+    assert "The rows of own are private" in page
+    assert "question 1" not in page
+    (folder := tmp_path / "artifacts").mkdir()
+    runs.job_run(evalq.report().results[0][1], lambda: pytest.fail("its rows were read")).write(folder)
+    assert not list(folder.iterdir())
+
+
+def test_turns_calls_and_a_judges_reason_reach_mlflows_tables(tmp_path):
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Weather?"}]
+    calls = [{"name": "forecast", "arguments": {"city": "Oslo"}}]
+    instance = Instance(
+        "1", "<s>…", "rain", "", False, None, 0, explanation="Wrong city.", tool_calls=calls, messages=messages
+    )
+    runs.job_run(made_up({"a": {0: 0.5}}).results[0][1], lambda: iter([instance])).write(tmp_path)
+    ((question, output, _),) = json.loads((tmp_path / "answers.json").read_text())["data"]
+    assert question == "1: [system] Be brief.\n[user] Weather? → gold: rain"
+    assert output == '✗ wrong: forecast({"city": "Oslo"}) · gold: rain · why: Wrong city.'
+
+
+def test_an_id_column_is_noted_and_can_be_dropped(run, user):
+    rows = (f"{7000 + 3 * at}-VH,{at},{at * 1.5},{at % 7},{'ab'[at % 2]}\n" for at in range(80))
+    (user.folder / "t.csv").write_text("customer,row,income,age,y\n" + "".join(rows))
+    model = checkpoint(user.folder / "m")
+    (job,) = evaluate(model, task="t.csv:y", k=0).jobs
+    assert any(note.startswith("customer, row may be an id") and ":drop=customer,row " in note for note in job.notes)
+    (job,) = evaluate(model, task="t.csv:y:classes:drop=customer,row", k=0).jobs
+    prompt = evalq.instances(job.key)["prompt"][0]
+    assert ("The income is" in prompt, "customer" in prompt, "The row" in prompt) == (True, False, False)
+    assert not any("an id" in note for note in job.notes)
+    assert set(evalq.scores(task="t.csv:y:classes:drop=customer,row")["key"]) == {job.key}
+    file = TableFile(user.folder / "t.csv", "y", users=True, drop=("customer", "row"))
+    assert prepare(file, seed=0, authors_loader=False).cells["columns"] == ["income", "age"]
+    assert 'Did you mean "customer"?' in run("submit", "--model", model, "--task", "t.csv:y:drop=custmer", code=2)[1]
+    assert "is the target" in run("submit", "--model", model, "--task", "t.csv:y:drop=y", code=2)[1]
+
+
+def test_a_judged_score_has_its_outputs_length_its_reasons_and_commands_that_work_in_a_clone(run, user):
+    (user.folder / ".git").mkdir()
+    models = [checkpoint(user.folder / f"run/checkpoint-{n}", says=s) for n, s in ((1, "It is Oslo."), (2, "Hm."))]
+    jobs = evaluate(models, k=0, **judged_task(user)).jobs
+    report = evalq.report()
+    length = output_length(report.results[0][1])
+    lengths = [job.metrics[length] for job in jobs]
+    assert [row[-1].split()[0] for row in table(report, "essay: ranked")] == [f"{each:.1f}" for each in lengths]
+    assert f"**100.0 ({lengths[0]:.0f} " in run("report", "--card", "--format", "md")[0]
+    assert "why: No city." in comparison_html(evalq.compare("run/checkpoint-1", "run/checkpoint-2"))
+
+    curve = runs.series_run([result for _, result in report.results]).points
+    assert [(p.step, p.value) for p in curve if p.key == f"essay/k0_{length}"] == list(enumerate(lengths, 1))
+    rows = leaderboard.rows(report, dict.fromkeys(report.models, leaderboard.Published({})))
+    board, _, over_training, _ = views.views(report, rows.values(), {}, {("essay", 0): ["id"]})
+    assert f"metrics.`essay k0 {length}`" in board.state["selectedColumns"]
+    assert over_training.state["compareRunCharts"][-1]["metricKey"] == f"essay/k0_{length}"
+
+    for command in report.commands:
+        assert command.endswith("--task essay.yaml") and command.count("--judge") == 1
+        assert all(job["reused"] for job in json.loads(run(*shlex.split(command)[1:], "--detach", "--json")[0])["jobs"])

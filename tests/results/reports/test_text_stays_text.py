@@ -14,7 +14,7 @@ from evalq.cli import console
 from evalq.errors import describe, redact
 from evalq.results.display import Sheet, as_csv, printable
 from evalq.results.reports.reproduce import quoted
-from evalq.results.tracking.runs import safe_name
+from evalq.results.tracking.content import safe_name
 
 HOSTILE = "<script>alert(1)</script> [bold]x[/bold] \x1b[31m | `a` **b** $c$ 100% \\input{x}"
 

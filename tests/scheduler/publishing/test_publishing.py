@@ -10,13 +10,14 @@ import pytest
 import sqlalchemy as sa
 
 import evalq
-from evalq.results.tracking import views
+from evalq.results.tracking import leaderboard, views
 from evalq.scheduler.publishing.publisher import Publishing
 from evalq.settings import Settings
 from tests import inprocess
 from tests.acceptance.test_stored_data import prepare
 from tests.acceptance.watching import Mlflow
 from tests.needs import ROOT
+from tests.results.reports.test_reports import made_up
 from tests.support.costless import checkpoint
 
 
@@ -54,26 +55,40 @@ def test_a_released_home_keeps_its_runs_and_gains_the_leaderboards_columns(user)
         db.execute(sa.text("UPDATE runs SET artifact_uri = :home || '/' || run_uuid"), {"home": str(user.home)})
     before = {run.info.run_id for kind in ("job", "summary", "series") for run in mlflow.runs(kind)}
     with inprocess.as_user(user):
+        publish()
+        rows = sorted(mlflow.runs("model"), key=lambda run: run.data.metrics["position"])
+        assert [run.data.params["model"] for run in rows] == evalq.report().ranking
         evalq.submit("release", suite="smoke", limit=4, dtype="float32")
         publish()
     assert {run.info.run_id for kind in ("job", "summary", "series") for run in mlflow.runs(kind)} == before
-    assert ["smoke_cloze k0 accuracy pct" in run.data.metrics for run in mlflow.runs("summary")] == [True, True]
+    assert ["smoke_cloze k0 accuracy pct" in run.data.metrics for run in mlflow.runs("model")] == [True, True]
 
 
-def test_the_description_lists_the_latest_leaderboards_and_keeps_the_users_text():
-    tags, cells = (
-        {"mlflow.note.content": "Our runs.\n\nAsk [us](https://example.org)."},
-        {("b", 0): views.ScoredCell("accuracy", 2, False, False)},
-    )
-    for at in [*range(9), 2]:
-        tags = views.experiment_tags(
-            tags, "1", views.views(f"{at:08}", cells), f"limit {at} [x](y)", time=len(tags) + (at == 2)
-        )
-    *links, ours, more = tags["mlflow.note.content"].split("\n\n")
+def test_the_description_links_to_every_view_and_keeps_the_users_text():
+    report = made_up({f"m{at}": {0: at / 20} for at in range(17)}, "[x](y)")
+    rows = leaderboard.rows(report, dict.fromkeys(report.models, leaderboard.Published({})))
+    saved = views.views(report, rows.values(), views.side_by_side(report), {})
+    assert views.side_by_side(report) == {("[x](y)", 0): [f"m{at}" for at in range(16, 6, -1)]}
+    old = "mlflow.sharedViewState.leaderboard-0123abcd"
+    tags = {"mlflow.note.content": "Our runs.\n\nAsk [us](https://example.org).", old: '{"name": "limit 8"}'}
+    for time in range(2):
+        tags = views.experiment_tags(tags, "1", saved, time)
+    links, ours, more = tags["mlflow.note.content"].split("\n\n")
     assert (ours, more) == ("Our runs.", "Ask [us](https://example.org).")
-    assert [line.partition("(limit ")[2][:10] for line in links] == [rf"{at} \[x\](y)" for at in (2, 8, 7, 6)]
-    assert sum(value.startswith("{") for value in tags.values()) == 4 * 4
-    assert len(tags) == 1 + 9 * 4
+    assert links.startswith(r"[leaderboard of \[x\](y)](#/experiments/1/")
+    assert r"side by side: [\[x\](y) k=0 (10 of 17 models)]" in links
+    menu = {entry["name"]: entry["state"] for entry in (json.loads(v) for v in tags.values() if v.startswith("{"))}
+    assert (list(menu), tags[old]) == (["leaderboard", "runs"], menu["leaderboard"])
+
+
+def test_long_names_keep_their_steps():
+    names = [f"{'an-experiment-with-a-long-name-' * 3}/checkpoint-{step}00" for step in range(1, 13)]
+    report = made_up({name: {0: 0.5} for name in names})
+    rows = leaderboard.rows(report, dict.fromkeys(names, leaderboard.Published({})))
+    assert all(
+        len(rows[name].content.name) < 50 and rows[name].content.name.startswith(name.split("/")[1] + " ")
+        for name in names
+    )
 
 
 @pytest.mark.slow

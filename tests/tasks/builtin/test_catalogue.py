@@ -118,7 +118,7 @@ def test_a_bad_suite_file(tmp_path, text, message):
         ([], [], None, "nothing to run"),
         ([], ["helaswag"], None, 'Did you mean "hellaswag"'),
         ([], ["anli"], None, "Choose from anli_r1, anli_r2, anli_r3"),
-        ([], ["gsm8k_cot"], None, 'lm-eval:gsm8k_cot'),
+        ([], ["gsm8k_cot"], None, "lm-eval:gsm8k_cot"),
         ([], ["gpt3"], None, "Use --suite gpt3"),
         (["nq"], [], None, "Use --task nq"),
         (["nighty"], [], None, 'Did you mean "nightly"'),
