@@ -1,7 +1,8 @@
-"""`report` and `scores`."""
+"""`report`, its card, and `scores`."""
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from evalq.api.lookup import Lookup, results_ledger
@@ -12,6 +13,10 @@ from evalq.options import checked
 from evalq.options.evaluation import Selectors
 from evalq.options.flags import Name, listed
 from evalq.results.records.choose import choose, not_chosen, passed_over
+from evalq.results.reports.card.claims import read_claims
+from evalq.results.reports.card.formats import CardOutput
+from evalq.results.reports.card.gaps import gaps_of
+from evalq.results.reports.card.table import Card
 from evalq.results.reports.frame import scores_frame
 from evalq.results.reports.report import Report
 from evalq.results.verdicts.pairing import Pair
@@ -44,6 +49,15 @@ def report(*models: Name, **selectors: Unpack[Selectors]) -> Report:
     shown = [label for label, found in results.items() if found or label in listed(models)]
     others = tuple(not_chosen(results, grid))
     return Report(tuple(shown), grid, (*notes, *passed_over(results, grid)), others, partial(_paired_test, settings))
+
+
+def card(*models: Name, published: Path | None = None, **selectors: Unpack[Selectors]) -> CardOutput:
+    """The table of a model card, with the named models in their order, or all by rank. `published` is a table too."""
+    claims, found = read_claims(published) if published else None, report(*models, **selectors)
+    with ledger_of(Settings.load()) as ledger:
+        definitions = records.definitions(ledger, {result.run.key for _, result in found.results})
+    table = Card(found, found.models if models else tuple(found.ranking), definitions)
+    return CardOutput(table, None if claims is None else gaps_of(table, claims))
 
 
 def _paired_test(settings: Settings, pairs: Sequence[Pair], gate: Thresholds) -> tuple[Cell, ...]:

@@ -31,7 +31,9 @@ def chosen_format(to: Output, *, figures: bool = False) -> str | None:
     if output and chosen in (None, "terminal"):
         raise InputError(f"The format of {output} is not known. Add --format, or end it in {', '.join(_ENDINGS)}.")
     if chosen in _FIGURES and not figures:
-        raise InputError(f"Only `evalq report` draws a figure. Choose another format than {chosen}.")
+        raise InputError(
+            f"Only `evalq report` draws a figure, and not with --card. Choose another format than {chosen}."
+        )
     return chosen
 
 
@@ -42,8 +44,8 @@ def emit(to: Output, sheet: Callable[[], Sheet], others: Mapping[str, Callable[.
     if chosen in _FIGURES:
         return console.write(others["figure"](chosen), output)
     writers: dict[str | None, Callable[[], str]] = {
-        "md": lambda: sheet().markdown(),
-        "latex": lambda: sheet().latex(),
+        "md": others.get("md", lambda: sheet().markdown()),
+        "latex": others.get("latex", lambda: sheet().latex()),
         "html": others["html"],
         "csv": lambda: as_csv(others["rows"]()),
         "json": lambda: jsonlib.dumps(others["json"]()) + "\n",
