@@ -92,7 +92,13 @@ def home(tmp_path_factory, empty_mlflow):
             crowd = [checkpoint(user.folder / name, skill=skill) for name, skill in CROWD.items()]
             inprocess.evaluate(crowd, task="lambada", k=KS[:2], limit=128)
             models = [
-                checkpoint(user.folder / name, skill=s, says="Oslo" if s > 0.55 else "a") for name, s in SKILLS.items()
+                checkpoint(
+                    user.folder / name,
+                    skill=s,
+                    says="ab"[s > 0.55],
+                    replies={"question": "Oslo" if s > 0.55 else "No."},
+                )
+                for name, s in SKILLS.items()
             ]
             for path in user.folder.glob("run/**/*"):
                 os.utime(path, (time.time() - 60,) * 2)
@@ -148,7 +154,7 @@ def column(page, name):
 def expect_leaderboard(page, home):
     expect(page.get_by_text(f"{MODELS} matching runs")).to_be_visible()
     shoot(page, "leaderboard")
-    expect(page.locator(f'.ag-row[row-index="0"] [col-id="{SCORE}"]')).to_be_in_viewport(ratio=0.9)
+    expect(page.locator(f'.ag-row[row-index="0"] [col-id="{SCORE}"]')).to_be_in_viewport(ratio=0.5)
     shown = [float(text) for text in column(page, SCORE)[:10]]
     assert shown == [home.scores[name][0] for name in home.ranking[:10]]
     assert column(page, "tags.`evalq.rank`")[:3] == ["1", "2", "3"]

@@ -37,7 +37,8 @@ class CardOutput:
                 rows.append(["" if at else group, row.line.benchmark, row.setup, *scores])
         more, notes = ([self.gaps.sheet], self.gaps.sheet.notes) if self.gaps else ([], ())
         footnote = self.card.footnote.replace("Bold:", "In stars:").replace(". ", ".\n").splitlines()
-        return Sheet(_TITLE, ["", *self._header], rows, [*footnote, *notes], more=more, row_names=3)
+        header = ["", *(name.replace("/", "/\n") for name in self._header)]
+        return Sheet(_TITLE, header, rows, [*footnote, *notes], more=more, row_names=3)
 
     def markdown(self) -> str:
         def score(entry: Entry) -> str:

@@ -68,12 +68,13 @@ def _model(card: Card, name: str) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def _gap(model: str, claim: Claim, result: Result, metric: Metric, score: Estimate) -> Gap:
+def _gap(card: Card, model: str, claim: Claim, result: Result, metric: Metric, score: Estimate) -> Gap:
     measured, low, high = (None if end is None else scaled(metric, end) for end in (score.value, score.low, score.high))
     assert measured is not None
     if metric.kind == "share" and not 0 <= claim.value <= 100:
         raise InputError(f"{claim.benchmark} cannot have {claim.value:g}% {metric.name}. Check the published table.")
     summed = metric.kind == "share" and metric.higher_is_better and not _NO_MEAN_OF_OUTPUTS.fullmatch(metric.name)
+    summed = summed and card.knows_losses(result)
     causes = result.summary.causes  # they are those of the headline, as another metric may find another answer
     stake = {c: 100 * share for c, share in causes.items()} if summed and metric.name == result.summary.metric else None
     within = None if low is None or high is None else low - 1e-9 <= claim.value <= high + 1e-9
@@ -96,7 +97,7 @@ def gaps_of(card: Card, claims: Sequence[Claim]) -> Gaps:
             if _plain(benchmark) == name and claim.k in (None, k) and (result := results.get(model)):
                 metric = result.metric(claim.metric)
                 if score := result.summary.scores.get(metric.name):
-                    found.append((_gap(model, claim, result, metric, score), metric, score))
+                    found.append((_gap(card, model, claim, result, metric, score), metric, score))
         if len(found) == before:
             unmeasured.append(
                 " ".join(filter(None, [claim.benchmark, "" if claim.k is None else f"k={claim.k}", claim.metric]))

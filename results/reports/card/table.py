@@ -16,6 +16,7 @@ from evalq.results.verdicts.verdict import Thresholds
 from evalq.tasks.builtin.catalogue import BENCHMARKS
 from evalq.tasks.packing import digest, set_fields
 from evalq.tasks.prompting.decoding import Decoding
+from evalq.tasks.text.definition import GENERATING
 
 LOSSY, MANY_LOST = "‡", 0.05
 """The mark of a score, and the share of outputs that were cut off or otherwise lost from which it is given."""
@@ -57,6 +58,11 @@ class Card:
 
     def decoding(self, result: Result) -> Decoding:
         return Decoding(**self.definitions.get(result.run.key, {}).get("decoding", {}))
+
+    def knows_losses(self, result: Result) -> bool:
+        """Whether its lost outputs were counted. Imports have no count, nor have earlier releases' written outputs."""
+        writes = self.definitions.get(result.run.key, {}).get("shape") in (*GENERATING, "table")
+        return not result.run.imported and (not writes or output_length(result) is not None)
 
     @cached_property
     def rows(self) -> list[CardRow]:

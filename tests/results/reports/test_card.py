@@ -90,6 +90,12 @@ def test_a_gap_is_held_against_sampling_error_and_lost_outputs(published, readin
     assert card.rows[0].entries["org/m"].text == "50.0‡"
 
 
+def test_no_points_at_stake_are_claimed_where_lost_outputs_were_not_counted():
+    card = card_of({"m": 0.5})
+    earlier = replace(card, definitions={"m0": {"shape": "answer"}})
+    assert [gaps_of(each, [Claim("m", "b", 70)]).gaps[0].at_stake for each in (card, earlier)] == [{}, None]
+
+
 def test_published_scores_are_read_from_csv_and_from_a_cards_own_markdown(tmp_path):
     (csv := tmp_path / "a.csv").write_text("Benchmark,k,a,b\nMMLU,5,61.2%,\nGSM8K,,-,7\n")
     (card := tmp_path / "b.md").write_text(
