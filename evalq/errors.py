@@ -21,7 +21,7 @@ class InputError(EvalqError):
 
 
 class UnavailableError(EvalqError):
-    """Data cannot be had here and now. A suite goes on without it."""
+    """Data is not available here and now. A suite goes on without it."""
 
 
 class ServiceError(EvalqError):

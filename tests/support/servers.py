@@ -136,7 +136,7 @@ class Servers:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _local(self, environment: Mapping[str, str]) -> dict[str, str]:
-        local = dict(environment)
+        local = {name: value for name, value in environment.items() if value is not None}
         for address, port in self._ports.items():
             local = {name: value.replace(address, f"127.0.0.1:{port}") for name, value in local.items()}
         return local
