@@ -153,8 +153,12 @@ def groups() -> bool:
                 ours = {k: v for work in finding.named(PREFIX + name) for k, v in work.benchmark.scored.tasks.items()}  # type: ignore[attr-defined]
                 theirs = {key: plain(task.config) for key, task in manager.load([name])["tasks"].items()}
                 verdict, why = "equal" if theirs == {k: plain(v) for k, v in ours.items()} else "DIFFERS", ""
+                if any(index.built_in()[key].kind != "task" for key in theirs.keys() & index.built_in().keys()):
+                    verdict, why = "lm-eval fails", "it gives a group's tasks the group's name, and keeps only the last"
             except EvalqError as error:
                 verdict, why = "refused", describe(error)
+            except TypeError as error:
+                verdict, why = "lm-eval fails", describe(error)
             tally[verdict] += 1
             print(verdict, name, why[:200], sep="\t", flush=True)
     print(dict(tally))

@@ -21,6 +21,10 @@ CAUSES: dict[Cause, str] = {
 """Each cause in words for a reader."""
 
 
+LENGTH_PART = "length_part"
+"""The statistic of instances whose part is a length. A part that does not fit the context is left out of the score."""
+
+
 def cause_statistic(cause: str) -> str:
     """The statistic that holds an instance's weight times the share of its outputs with this cause."""
     return f"cause:{cause}"

@@ -1,6 +1,7 @@
 """Merges a job's shards into its summary."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -14,7 +15,7 @@ from evalq.results.records.scores import Cost, Estimate, Part, Summary
 from evalq.results.statistics.jackknife import estimate, score
 from evalq.tasks.judging.spec import MOST_UNGRADED
 from evalq.tasks.metrics import METRICS, PASS_AT_K, Metric, metric_named
-from evalq.tasks.records import CAUSES
+from evalq.tasks.records import CAUSES, LENGTH_PART
 from evalq.tasks.tables.members import published_score
 
 Shards = Sequence[Mapping[str, Any]]
@@ -27,6 +28,7 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
         if differing := set(custom) ^ set(shard.get("metrics", ())):
             raise ScorerError(f"The scorer gives {min(differing)} for some instances only. Fix it, and submit again.")
     stats, metric = InstanceStats.of(shards), metric or custom[0]
+    stats, unfit = _within_context(stats)
     passes = sorted(filter(PASS_AT_K.fullmatch, stats.columns), key=lambda name: (len(name), name))
     declared = tuple(Metric(**each | {"needs": tuple(each["needs"])}) for each in shards[0].get("declared", ()))
     names = (*(each.name for each in declared), *custom, *METRICS, *passes)
@@ -41,7 +43,7 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
     published = [value for table in parts if (value := published_score(table, k)) is not None]
     if published:
         baselines["tabula_8b"] = fmean(published)
-    left_out = {shard["table"]: shard["left_out"] for shard in shards if shard["left_out"]}
+    left_out = {shard["table"]: shard["left_out"] for shard in shards if shard["left_out"]} | unfit
     too_large = [
         f"{name} is left out: it is about e^{score(known[name], stats):,.0f}, too large for a number"
         for name, found in scores.items()
@@ -72,6 +74,15 @@ def summarize(metric: str, k: int, shards: Shards, cost: Cost, environment: dict
         metrics=declared,
         causes=causes,
     )
+
+
+def _within_context(stats: InstanceStats) -> tuple[InstanceStats, dict[str, str]]:
+    """The instances less those of each length that is too long for the model, and those lengths with the reason."""
+    lost = stats.share_with("too_long") > 0 if LENGTH_PART in stats.columns else ()
+    if not (unfit := sorted(set(compress(stats.parts, lost)), key=lambda part: (len(part), part))):
+        return stats, {}
+    kept = ~np.isin(stats.parts, unfit)
+    return stats.where(kept) if kept.any() else InstanceStats.of([]), dict.fromkeys(unfit, CAUSES["too_long"])
 
 
 def _baselines(stats: InstanceStats) -> dict[str, float]:

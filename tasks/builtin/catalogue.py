@@ -80,6 +80,7 @@ _DEFINED: dict[str, Benchmark] = _TEXT | {each.name: each for each in (*_TABLE_S
 LM_EVAL_NAMES = {
     "bbh_cot_fewshot": "bbh",
     "lambada_openai": "lambada",
+    "livecodebench": "livecodebench_2502_2505",
     "minerva_math500": "math500",
     "nq_open": "nq",
     "race": "race_high",
@@ -90,7 +91,7 @@ LM_EVAL_NAMES = {
     "wikitext": "wikitext2",
     **{name.replace("_", "-"): name for name in _TEXT if name.startswith("wmt")},
 }
-"""lm-eval's names for the benchmarks that have another here."""
+"""The names, most of them lm-eval's, of the benchmarks that have another here."""
 
 
 def matching(pattern: str) -> list[Work]:

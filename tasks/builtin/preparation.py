@@ -8,7 +8,7 @@ import ast
 from collections.abc import Callable, Iterable, Iterator
 from statistics import fmean
 
-from evalq.tasks.builtin import post_training
+from evalq.tasks.builtin import code_tasks, exams, livecodebench, multilingual, post_training, ruler
 from evalq.tasks.builtin.bbh import SUBJECTS, bbh
 from evalq.tasks.builtin.bbh import read as read_bbh
 from evalq.tasks.data.splits import Format, Row
@@ -161,6 +161,10 @@ STEPS = {
         mbpp_examples,
         bbh,
         *post_training.STEPS,
+        *code_tasks.STEPS,
+        *exams.STEPS,
+        *multilingual.STEPS,
+        ruler.ruler,
     )
 }
 
@@ -168,4 +172,7 @@ STEPS = {
 FORMATS = {
     "bbh": Format(lambda pattern: [pattern.replace("*", subject) for subject in SUBJECTS], read_bbh),
     **post_training.FORMATS,
+    **exams.FORMATS,
+    **multilingual.FORMATS,
+    "livecodebench": livecodebench.FORMAT,
 }

@@ -37,3 +37,5 @@ class Format:
     files: Callable[[str], list[str]]
     """From a split's `file`, the files under its `url`."""
     read: Callable[[list[Path]], Iterable[Row]]
+    reads_copies: bool = False
+    """`read` also takes the files in a data folder, which are otherwise read as plain rows."""

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
+from evalq.tasks.builtin.ruler import ruler_prompt
 from evalq.tasks.judging.prompts import grading_prompt, pair_prompt
 
 
@@ -33,4 +34,4 @@ FILTERS: dict[str, Callable[..., object]] = {
 }
 
 
-FILTERS |= {"grading_prompt": grading_prompt, "pair_prompt": pair_prompt}
+FILTERS |= {"grading_prompt": grading_prompt, "pair_prompt": pair_prompt, "ruler_prompt": ruler_prompt}

@@ -78,7 +78,8 @@ def _mirrored(sources: Sources, split: Split, mirror: Mirror, origin: str) -> Ro
 
 def _copy(sources: Sources, paths: list[Path], split: Split, origin: str, limit: int = MAX_DATA_BYTES) -> Rows:
     notes: list[str] = []
-    if not (rows := list(read_rows(paths, limit, Charset(sources.encoding, notes.append)))):
+    own = FORMATS[split.format].read if split.format and FORMATS[split.format].reads_copies else None
+    if not (rows := list(own(paths) if own else read_rows(paths, limit, Charset(sources.encoding, notes.append)))):
         raise InputError(f"{origin} holds no rows. Fill it.")
     whole = split.rows in (None, len(rows))
     partial = None if whole else f"the local copy has {len(rows):,} rows, the published split {split.rows:,}"

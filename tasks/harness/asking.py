@@ -5,12 +5,21 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from evalq.errors import ModelError
+from evalq.errors import ModelError, ScorerError
 from evalq.tasks.harness.definition import Document, Request, read
 from evalq.tasks.packing import digest
 from evalq.tasks.prompting.decoding import Decoding
 from evalq.tasks.records import Exchange
-from evalq.tasks.requests import ChatOptions, Conversation, Generate, Message, Model, Score, ScoreText
+from evalq.tasks.requests import (
+    ChatOptions,
+    Conversation,
+    Generate,
+    Message,
+    Model,
+    RequestFailedError,
+    Score,
+    ScoreText,
+)
 
 _END = "evalq-end-of-prefix "
 
@@ -78,7 +87,12 @@ def ask(
         ]
         questions.append((prompts[0][0], document.shots, asked))
     window = min(model.length, job.max_length or model.length)
-    responses = iter(model.answer([each for *_, asked in questions for each in asked], window=window, keep_start=False))
+    requests = [each for *_, asked in questions for each in asked]
+    try:
+        responses = iter(model.answer(requests, window=window, keep_start=False))
+    except RequestFailedError as error:
+        at = next(at for at, (*_, asked) in zip(positions, questions, strict=True) if error.request in asked)
+        raise ModelError(f"Instance {frozen.items[at].id} cannot be answered: {error}") from None
     return {
         at: Exchange.of(prompt, shots, list(islice(responses, len(asked))))
         for at, (prompt, shots, asked) in zip(positions, questions, strict=True)
@@ -87,6 +101,10 @@ def ask(
 
 def responses_of(document: Document, exchange: Exchange, decoding: Decoding) -> list[list[Any]]:
     """For each request, its responses in lm-eval's form, one for each repeat."""
+    if len(exchange.scored) < sum(request.type != "generate_until" for request in document.requests):
+        raise ScorerError(
+            f"The server blocked instance {document.id}, and lm-eval cannot score without its likelihood."
+        )
     generated, scored, responses = iter(exchange.generated), iter(exchange.scored), []
     for request in document.requests:
         got: list[Any]

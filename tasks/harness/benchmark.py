@@ -42,6 +42,8 @@ class HarnessBenchmark:
     scored: Scored
     topic: str = "lm-eval"
     size: str = ""
+    chat: bool = True
+    """Its prompts differ under a chat template, so results there pair by the prompts without one."""
 
     @property
     def about(self) -> str:

@@ -85,7 +85,8 @@ class Resolver:
         if not (isinstance(item, dict) and (name := index.name_of(item))):
             raise InputError(f'The group {within[-1]} lists {repr(item)[:60]}. Give a name, or a mapping with "task".')
         own = {key: value for key, value in item.items() if key not in ("group", "task")}
-        if self._entry(name) or not (own or "group" in item):
+        is_inline = "group" in item and "task" in item
+        if not is_inline and (self._entry(name) or not (own or "group" in item)):
             yield from self.named(name, settings | own, within)
         elif "group" in item:
             yield from self._group(f"{within[-1]}::{name}", item, settings, within, users)

@@ -16,7 +16,7 @@ from evalq.tasks.harness.loading import Task, Values
 from evalq.tasks.harness.samples import Sample
 from evalq.tasks.prompting.decoding import Decoding
 from evalq.tasks.records import Exchange, Instance, Outcome, Record, Statistics
-from evalq.tasks.scorers.recording import aligned, count_outputs, instance_record
+from evalq.tasks.scorers.recording import aligned, count_outputs, instance_record, with_lengths
 
 
 @contextmanager
@@ -54,8 +54,10 @@ def score(
         value = _whole(measure, tasks, values)
         for record in records.values():
             record.statistics.update(zip(measure.metric.needs, (value, 1.0), strict=True))
+    ordered = [records[document.id] for document in shard.items]
+    has_lengths = "generate" in job.needs and headline.by_size  # a mean length weighs every instance alike
     return Outcome(
-        aligned([records[document.id] for document in shard.items]),
+        aligned(with_lengths(ordered, exchanges) if has_lengths else ordered),
         counts=count_outputs(exchanges, decoding),
         metrics=tuple(measure.metric for measure in job.measures),
     )

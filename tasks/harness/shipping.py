@@ -57,11 +57,10 @@ def _with_imports(files: set[Path]) -> set[Path]:
     for file in todo:
         for parts in _imported(file):
             stems = [folder.joinpath(*parts) for folder in (file.parent, *added) if parts[0] != "evalq"]
-            near = {
-                each for stem in stems for each in (stem.with_suffix(".py"), stem / "__init__.py") if each.is_file()
-            }
-            todo += near - found
-            found |= near
+            candidates = (each for stem in stems for each in (stem.with_suffix(".py"), stem / "__init__.py"))
+            if (near := next(filter(Path.is_file, candidates), None)) and near not in found:
+                todo.append(near)
+                found.add(near)
     return found
 
 

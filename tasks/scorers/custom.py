@@ -23,7 +23,7 @@ from evalq.errors import InputError, RetryLaterError, ScorerError, describe, sug
 from evalq.tasks.metrics import METRICS
 from evalq.tasks.records import CAUSES
 from evalq.tasks.scorers import answers
-from evalq.tasks.scorers.score import Output, Row, Score
+from evalq.tasks.scorers.score import Output, Row, Score, report_progress
 
 MAX_SOURCE_BYTES = 1 << 20
 MAX_TEXT = 20_000
@@ -41,7 +41,8 @@ _IN_MODULE = {
     "ifbench": "ifbench",
     "ruler": "ruler",
     "livecodebench": "livecodebench",
-    "cruxeval": "cruxeval_input cruxeval_output",
+    "cruxeval": "cruxeval",
+    "multilingual": "translated_letter translated_number",
 }
 BUILT_IN = {function: module for module, functions in _IN_MODULE.items() for function in functions.split()}
 """By function, its module in this package."""
@@ -107,6 +108,7 @@ class CustomScorer:
 
     def score(self, row: Row, outputs: list[Output], on_output: Callable[[], None]) -> Score | list[Score]:
         """The instance's score, or one for each output. `on_output` is called whenever an output has been scored."""
+        report_progress.set(on_output)
         with self._explaining_errors():
             given = self._loaded(dict(row), list(outputs))
             if not isinstance(given, list | tuple | Iterator):

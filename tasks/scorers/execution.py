@@ -87,9 +87,9 @@ def _outcome(report: str, code: int, slept: bool) -> str:
     return " ".join(words[:2]) if report.startswith("raised ") else "ended early"
 
 
-def _run(program: str, *, sandboxed: bool) -> str:
+def _run(program: str, seconds: int | None = None, *, sandboxed: bool) -> str:
     python, token = Path(getattr(sys, "_base_executable", sys.executable)).resolve(), secrets.token_hex(16)
-    limits = {"CPU": CPU_SECONDS, "FSIZE": FILE_BYTES, "NOFILE": 64, "CORE": 0}
+    limits = {"CPU": seconds or CPU_SECONDS, "FSIZE": FILE_BYTES, "NOFILE": 64, "CORE": 0}
     limits |= {"AS": MEMORY_BYTES} if sys.platform == "linux" else {}
     with ExitStack() as stack:
         order, seccomp, printed = (stack.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in range(3))
@@ -143,10 +143,10 @@ def sandbox_problem() -> str | None:
     return None
 
 
-def run(program: str) -> str:
+def run(program: str, seconds: int | None = None) -> str:
     """`PASSED`, or how the program failed. Where there is a sandbox it is used, whatever the user allows."""
     if (problem := sandbox_problem()) and os.environ.get(UNSANDBOXED) != "True":  # a worker sets it for its scorer
         raise ScorerError(problem)
-    outcome = _run(program, sandboxed=not problem)
+    outcome = _run(program, seconds, sandboxed=not problem)
     # The kernel may have killed it for another process's memory, which is no fault of the program's.
-    return _run(program, sandboxed=not problem) if outcome == _KILLED else outcome
+    return _run(program, seconds, sandboxed=not problem) if outcome == _KILLED else outcome

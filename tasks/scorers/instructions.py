@@ -25,7 +25,7 @@ _POSTSCRIPTS = {"P.S.": r"p\.\s?s\.", "P.P.S": r"p\.\s?p\.\s?s"}
 
 
 @cache
-def _splitter() -> Any:
+def sentence_splitter() -> Any:
     parameters = PunktParameters()
     parameters.abbrev_types = set(_ABBREVIATIONS.split())
     return PunktSentenceTokenizer(parameters)
@@ -73,7 +73,7 @@ def _is_json(text: str) -> bool:
 
 
 def _capital_words(text: str, capital_relation: str, capital_frequency: int) -> bool:
-    words = (word for sentence in _splitter().tokenize(text) for word in NLTKWordTokenizer().tokenize(sentence))
+    words = (word for sentence in sentence_splitter().tokenize(text) for word in NLTKWordTokenizer().tokenize(sentence))
     return _holds(sum(word.isupper() for word in words), capital_relation, capital_frequency)
 
 
@@ -89,7 +89,7 @@ _CHECKS: dict[str, Callable[..., object]] = {
     ),
     "response_language": _in_language,
     "number_sentences": lambda text, relation, num_sentences: _holds(
-        len(_splitter().tokenize(text)), relation, num_sentences
+        len(sentence_splitter().tokenize(text)), relation, num_sentences
     ),
     "number_paragraphs": lambda text, num_paragraphs: len(_pieces(text, "***")) == num_paragraphs,
     "number_words": lambda text, relation, num_words: _holds(_count(r"\w+", text), relation, num_words),

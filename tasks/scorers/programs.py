@@ -8,17 +8,17 @@ from evalq.tasks.scorers.answers import code
 from evalq.tasks.scorers.score import Output, Row, Score, each_output
 
 
-def tested(program: str | None, *tests: str) -> Score:
+def tested(program: str | None, *tests: str, seconds: int | None = None) -> Score:
     """The score of a program, or of a reply in which none was found. Its answer says how the run ended."""
     if program is None:
         return Score({"pass@1": False}, None, votes=False)
-    outcome = execution.run("\n".join([program, *tests]))
+    outcome = execution.run("\n".join([program, *tests]), seconds)
     cause: Cause | None = "over_limit" if outcome.startswith(execution.STOPPED) else None
     return Score({"pass@1": outcome == execution.PASSED}, outcome, cause=cause, votes=False)
 
 
 def _humaneval(row: Row, program: str | None) -> Score:
-    return tested(program, row["test"], f"check({row['entry_point']})")
+    return tested(program, row["test"], f"check({row['entry_point']})", seconds=row.get("cpu_seconds"))
 
 
 @each_output
@@ -44,7 +44,8 @@ def mbpp(row: Row, output: Output) -> Score:
     tests = [row.get("test_setup_code") or "", *row["test_list"]]
     called = set(re.findall(r"\b[A-Za-z_]\w*", "\n".join(tests)))
     # Code that lacks the function is a wrong answer, and prose is none.
-    return tested(code.program(output.written, called) or code.program(output.written, ()), *tests)
+    program = code.program(output.written, called) or code.program(output.written, ())
+    return tested(program, *tests, seconds=row.get("cpu_seconds"))
 
 
 mbpp_chat = mbpp

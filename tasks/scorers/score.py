@@ -5,6 +5,7 @@ A number or a dict of numbers may stand for a `Score` that has nothing but `valu
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
 from types import EllipsisType
@@ -14,6 +15,8 @@ from evalq.tasks.records import Cause, Statistics
 from evalq.tasks.requests import FinishReason, Generated
 
 Row = dict[str, Any]
+report_progress: ContextVar[Callable[[], None]] = ContextVar("report_progress", default=lambda: None)
+"""A scorer that takes many steps for one output calls this after each, so that it is not taken for stuck."""
 
 
 class Output(str):

@@ -42,8 +42,13 @@ def test_every_benchmark_runs_under_every_protocol(sources, name):
     assert all(texts[record.instance.id] for record in found)
 
 
+WITHOUT_REAL_ROWS = ("quac", "gpqa", "aime26", "hmmt", "mmmlu", "global_mmlu", "livecodebench", "ruler")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(BENCHMARKS.keys() - RESERVED_NAMES - {"quac"}))  # there are no rows of QuAC
+@pytest.mark.parametrize(
+    "name", sorted(name for name in BENCHMARKS.keys() - RESERVED_NAMES if not name.startswith(WITHOUT_REAL_ROWS))
+)
 def test_every_newer_benchmark_runs_on_real_rows(sources, name):
     benchmark, k = BENCHMARKS[name], BENCHMARKS[name].ks[-1]
     for protocol in ("fast", "harness"):

@@ -44,7 +44,7 @@ def test_a_groups_tasks_are_its_parts(folder):
 
 def test_sums_have_intervals_and_an_unknown_aggregation_has_none(folder):
     summary, _ = compared(folder, "spread")
-    assert {name: score.stderr is not None for name, score in summary.scores.items()} == {
+    assert {metric.name: summary.scores[metric.name].stderr is not None for metric in summary.metrics} == {
         "length": False,
         "errors": False,
         "on_odd": True,
