@@ -18,7 +18,7 @@ _DECIMAL_COMMA = ("de", "es", "fr", "ru")
 
 
 def _score(found: Answer | None) -> Score:
-    return Score({"accuracy": bool(found and found.correct)}, found and found.text, vote=found and found.value)
+    return Score({"accuracy": found.correct}, found.text, vote=found.value) if found else Score({"accuracy": 0}, None)
 
 
 @each_output
