@@ -121,7 +121,7 @@ def test_baselines_and_alerts(user, webhook):
     ]
 
     webhook.down, hashes = False, sorted(user.home.glob("cache/hashes/*"))
-    assert once(user, EVALQ_WEBHOOK=webhook.url) == []
+    assert once(user, EVALQ_WEBHOOK=webhook.url, code=1) == []
     assert (journal(calls, "load").total(), sorted(user.home.glob("cache/hashes/*"))) == (4, hashes)
     assert [alert["id"] for alert in webhook.alerts] == [webhook.refused[0]["id"]]
 
@@ -165,5 +165,5 @@ def test_latest_against_a_fixed_baseline_from_a_staged_copy(user):
         checkpoint(user.folder / f"run/checkpoint-{step}", nonce=step)
     options = ("--latest", "--baseline", checkpoint(user.folder / "release", skill=0.7), "--stage", "stage")
     assert once(user, *options, code=1) == [("checkpoint-2", "regressed", "release")]
-    assert once(user) == []
+    assert once(user, code=1) == []
     assert not (user.folder / "run/.evalq-holds").exists()

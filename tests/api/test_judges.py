@@ -17,6 +17,7 @@ from tests import inprocess
 from tests.needs import shared
 from tests.support import costless, synthetic
 from tests.support.costless import checkpoint
+from tests.support.data_files import write_rows
 from tests.support.stand_in_server import Scripted
 
 
@@ -55,9 +56,9 @@ def server():
 def judged(run, server):
     loaded = {}
 
-    def evaluated(says, task, judge="openai:m@a", name="model", **behaviour):
-        model = checkpoint(Path(name), says=says, **behaviour)
-        submission = submitter.submit(model, task=task, judge=judge, judge_base_url=server.url)
+    def evaluated(says, task, judge="openai:m@a", name="model", limit=None, **behaviour):
+        model = costless.chat_checkpoint(Path(name), says=says, **behaviour)
+        submission = submitter.submit(model, task=task, limit=limit, judge=judge, judge_base_url=server.url)
         with inprocess.ledger() as ledger:
 
             def load(lease):
@@ -144,3 +145,27 @@ def test_a_judge_that_always_agrees_is_shown_up(run, monkeypatch):
     assert found["evouna_tq"]["false_pass_rate"] == 1 and found["evouna_tq"]["false_fail_rate"] == 0
     assert found["evouna_tq"]["agreement"] < found["evouna_tq"]["trivial_rule"]
     assert found["llmbar"]["agreement"] == 0.5 and found["judge_probes"]["fooled"] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "metric", "value"),
+    [("simpleqa", "accuracy", 1), ("arena_hard_v2", "win_rate", 0.5), ("hle", "accuracy", 1)],
+)
+def test_the_built_in_judged_benchmarks(run, server, judged, monkeypatch, name, metric, value):
+    if name == "hle":  # model-written rows, in its form
+        rows = [{"question": "Why?", "answer": "So.", "category": "Other", "image": image} for image in ("", "data:")]
+        Path("data/hle").mkdir()
+        write_rows(Path("data/hle/test.jsonl"), rows)
+    else:
+        monkeypatch.setenv("EVALQ_DATA", str(shared("data/benchmarks")))
+    server.say = lambda prompt: "GRADE: tie" if "RESPONSE A" in prompt else "GRADE: correct"
+    job = judged("Oslo", name, limit=4)
+    assert (job.metrics[metric], job.n) == (value, 1 if name == "hle" else 4)
+
+
+def test_a_teams_own_labels_test_a_judge(run):
+    rows = [{"question": f"Q{at}", "output": "Oslo", "reference": "Oslo", "label": at < 3} for at in range(4)]
+    write_rows(Path("labelled.jsonl"), rows)
+    Path("ours.yaml").write_text("extends: evouna_tq\ndata: labelled.jsonl\n")
+    (job,) = inprocess.evaluate(costless.chat_checkpoint(Path("m"), says="GRADE: correct"), task="ours.yaml").jobs
+    assert (job.metrics["agreement"], job.metrics["false_pass_rate"]) == (0.75, 1)
