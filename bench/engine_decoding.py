@@ -93,7 +93,7 @@ def _prefill_mib(tokens: int) -> int:
 
 def long() -> None:
     print_header("tokens in the prompt", "peak memory beyond the model's")
-    for tokens in (1 << 15, 1 << 17):
+    for tokens in (1 << 15, 1 << 16):
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             print_row(tokens, f"{pool.submit(_prefill_mib, tokens).result()} MiB")
 
