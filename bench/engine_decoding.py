@@ -5,7 +5,6 @@ Times are CPU seconds of one thread.
 
 import argparse
 import random
-import resource
 import tempfile
 import time
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ import torch
 from bench import gpu_work
 from bench.engine import SMOLLM, folder_of, hybrid
 from bench.engine_peers import print_header, print_row
+from bench.engine_process import peak_mib
 from bench.gpu_targets import steps_of
 from evalq.tasks.requests import Generate, Request, Response
 from evalq.workers.engine.decoding.steering import Steering
@@ -86,9 +86,9 @@ def refill() -> None:
 def _prefill_mib(tokens: int) -> int:
     torch.set_num_threads(1)
     engine = _tiny()
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = peak_mib()
     engine.answer([Generate((" 2" * tokens,), (), 2)], window=engine.length)
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024
+    return peak_mib() - before
 
 
 def long() -> None:

@@ -65,7 +65,7 @@ def _run(requests: Sequence[Request], batch_size: int) -> Run:
     )
 
 
-def _peak() -> int:
+def peak_mib() -> int:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) // 1024
 
 
@@ -82,7 +82,7 @@ class Process:
 
     def peak_mib(self) -> int:
         """The most resident memory since the process began, loading included. Linux only."""
-        return self._pool.submit(_peak).result()
+        return self._pool.submit(peak_mib).result()
 
     def __enter__(self) -> Self:
         return self
