@@ -50,7 +50,9 @@ def _find(sources: Sources, folder: Path, data: Data, split: Split) -> Rows:
         return _copy(sources, paths, split, origin)
     try:
         paths = _download(sources, data, split)
-        return _checked(paths, split, origin) if data.test.rows else _copy(sources, paths, split, origin)
+        return (
+            _checked(paths, split, origin) if data.test.rows or split.format else _copy(sources, paths, split, origin)
+        )
     except UnavailableError as error:
         reason = str(error)
         try:
@@ -73,7 +75,7 @@ def _mirrored(sources: Sources, split: Split, mirror: Mirror, origin: str) -> Ro
         found = Rows([{mirror.lines: line.strip()} for line in text_lines(path)], mirror.url)
     else:
         found = _checked([path], split, mirror.url)
-    return replace(found, notes=(f"{origin.partition('@')[0]} could not be had, so the rows are from {mirror.url}",))
+    return replace(found, notes=(f"{origin.partition('@')[0]} is not available, so the rows are from {mirror.url}",))
 
 
 def _copy(sources: Sources, paths: list[Path], split: Split, origin: str, limit: int = MAX_DATA_BYTES) -> Rows:

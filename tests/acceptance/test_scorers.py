@@ -23,7 +23,7 @@ def hangs(row, outputs):
 def dies(row, outputs):
     return os._exit(0) if row["n"] == 9 else 0
 
-def mended(row, outputs):
+def fixed(row, outputs):
     return {"holds_n": str(row["n"]) in outputs[0], "length": len(outputs[0])}
 """
 
@@ -33,18 +33,18 @@ def test_a_failing_scorer_names_its_instance_and_keeps_the_responses(user):
     model = costless.checkpoint(user.folder / "model", says="It is 3.", journal=calls, seconds=0.3)
     write_rows(user.folder / "rows.jsonl", [{"n": n} for n in range(200)])
     (user.folder / "rules.py").write_text(RULES)
-    for name in ("raises", "hangs", "dies", "mended"):
+    for name in ("raises", "hangs", "dies", "fixed"):
         task = f"shape: generation\ndata: rows.jsonl\nprompt: 'Say {{{{ n }}}}:'\nscorer: rules.py:{name}"
         (user.folder / f"{name}.yaml").write_text(task)
 
     broken = ("--task", "raises.yaml", "--task", "hangs.yaml", "--task", "dies.yaml")
     raised, hung, died = user.json("submit", "--model", model, *broken, code=3, EVALQ_SCORER_SECONDS="2")["jobs"]
     assert "on instance 7: raises raised ZeroDivisionError: division by zero in line 5" in raised["error"]
-    assert "on instance 70: it took over 2 seconds" in hung["error"]
+    assert "on instance 70: it waited for over 2 seconds" in hung["error"]
     assert "on instance 9: the scorer's process ended" in died["error"]
 
     shutil.rmtree(model)
-    (job,) = user.json("submit", "--model", model, "--task", "mended.yaml")["jobs"]
+    (job,) = user.json("submit", "--model", model, "--task", "fixed.yaml")["jobs"]
     assert (job["metrics"]["holds_n"], job["metrics"]["length"], job["cost"]["prompt_tokens"]) == (0.005, 8, 0)
     assert job["metrics"]["holds_n_high"] > 0.005
     assert list(journal(calls, "start").values()) == [1] * 4

@@ -18,6 +18,7 @@ from tests.needs import shared
 from tests.support import costless, synthetic
 from tests.support.costless import checkpoint
 from tests.support.data_files import write_rows
+from tests.support.stand_in_http import Reply, serving
 from tests.support.stand_in_server import Scripted
 
 
@@ -147,20 +148,28 @@ def test_a_judge_that_always_agrees_is_shown_up(run, monkeypatch):
     assert found["llmbar"]["agreement"] == 0.5 and found["judge_probes"]["fooled"] == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "metric", "value"),
-    [("simpleqa", "accuracy", 1), ("arena_hard_v2", "win_rate", 0.5), ("hle", "accuracy", 1)],
-)
-def test_the_built_in_judged_benchmarks(run, server, judged, monkeypatch, name, metric, value):
-    if name == "hle":  # model-written rows, in its form
-        rows = [{"question": "Why?", "answer": "So.", "category": "Other", "image": image} for image in ("", "data:")]
-        Path("data/hle").mkdir()
-        write_rows(Path("data/hle/test.jsonl"), rows)
-    else:
-        monkeypatch.setenv("EVALQ_DATA", str(shared("data/benchmarks")))
-    server.say = lambda prompt: "GRADE: tie" if "RESPONSE A" in prompt else "GRADE: correct"
-    job = judged("Oslo", name, limit=4)
-    assert (job.metrics[metric], job.n) == (value, 1 if name == "hle" else 4)
+def test_simpleqa_and_hle(judged, server, monkeypatch):
+    server.say = lambda prompt: "GRADE: correct" if "So." in prompt else "GRADE: not attempted"
+    rows = [{"question": "Why?", "answer": "So.", "category": "Other", "image": image} for image in ("", "data:")]
+    Path("data/hle").mkdir()
+    write_rows(Path("data/hle/test.jsonl"), rows)  # model-written, in its form
+    assert ((job := judged("Oslo", "hle")).metrics["accuracy"], job.n) == (1, 1)
+    monkeypatch.setenv("EVALQ_DATA", str(shared("data/benchmarks")))
+    assert judged("Oslo", "simpleqa", limit=4).metrics["not_attempted"] == 1
+
+
+def test_arena_hard_in_its_authors_files(judged, server):
+    questions = (shared("data/benchmarks/arena_hard_v2") / "test.jsonl").read_text()
+    answers = (
+        json.dumps({"uid": json.loads(line)["uid"], "messages": [{"content": {"answer": "Bern"}}]}) + "\n"
+        for line in questions.splitlines()
+    )
+    files = {True: questions.encode(), False: "".join(answers).encode()}
+    server.say = lambda prompt: "GRADE: A" if "]\nOslo\n[END RESPONSE A" in prompt else "GRADE: B"
+    with serving(lambda _, path: Reply(files[path.endswith("question.jsonl")])) as host:
+        data = f"{{url: '{host.url}', test: {{file: question.jsonl, format: arena_hard}}}}"
+        Path("arena.yaml").write_text(f"extends: arena_hard_v2\ndata: {data}\n")
+        assert judged("Oslo", "arena.yaml", limit=4).metrics["win_rate"] == 1
 
 
 def test_a_teams_own_labels_test_a_judge(run):
