@@ -74,7 +74,7 @@ def _without_shards(db: sa.Connection, key: str, rows_by_run: dict[str, str]) ->
     finished = sa.select(*jobs.c["spec", "summary", "finished", "pruned", "flaw"]).where(jobs.c.key == key, DONE)
     if (row := db.execute(finished).mappings().first()) is None:
         return None
-    shown = sa.select(*runs.c["run", "submitted"], blobs.data_of(runs.c.task_files)).where(runs.c.id.in_(rows_by_run))
+    shown = sa.select(runs.c.run, runs.c.submitted, blobs.data_of(runs.c.task_files)).where(runs.c.id.in_(rows_by_run))
     parts = {
         "runs": [
             {"run": run, "submitted": submitted, "task_files": unpack(files) if files else {}}

@@ -24,6 +24,7 @@ _STEP = re.compile(
 )
 HOLDS = ".evalq-holds"
 """In a training run's folder: hard links to its checkpoints' files, so that rotation cannot take them."""
+_STEERING = ("forced_bos_token_id", "suppress_tokens", "begin_suppress_tokens", "bad_words_ids")
 _ALIASES = ("latest", "last", "best", "final")
 _ONE_SAVE_SECONDS = 60  # files that are written within this time of each other are taken for one save
 
@@ -71,6 +72,13 @@ class Inspected:
         return templates.is_chat_trained(self._template, self.model, self.tokenizer) or bool(
             self.adapter and self._template
         )
+
+    @property
+    def steers(self) -> bool:
+        """Whether its `generation_config.json` forces or suppresses tokens."""
+        said, start = templates.settings(self.model, weights.GENERATION_CONFIG), "decoder_start_token_id"
+        has_own_start = self.config.get("is_encoder_decoder") and said.get(start) not in (None, self.config.get(start))
+        return bool(has_own_start) or any(said.get(name) not in (None, []) for name in _STEERING)
 
     @property
     def decoding(self) -> DecodingSupport:

@@ -113,7 +113,7 @@ class ExportedJob(_Data):
 
 
 def write(path: Path, jobs: Iterable[ExportedJob]) -> None:
-    keys, written = [], set[str]()
+    keys, written = list[str](), set[str]()
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for job in jobs:
             try:

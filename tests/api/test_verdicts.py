@@ -15,6 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import evalq
 from evalq.scheduler.ledger import leases, schema, transfer
 from evalq.scheduler.ledger.database import Ledger
+from evalq.scheduler.models.inspection import Inspected
 from evalq.submitting.submitter import Submitter
 from evalq.tasks.packing import pack, unpack
 from evalq.tasks.selection import select
@@ -291,3 +292,13 @@ def test_a_mistyped_command_never_suggests_one_that_deletes(run):
 def test_a_task_that_is_also_named_keeps_its_suites_settings():
     (work,) = (each for each in select(["instruct"], ["gsm8k"], None) if each.benchmark.name == "gsm8k")
     assert work.named and work.settings["form"] == "trained"
+
+
+def test_responses_that_ignored_a_forced_token_are_not_reused(run, monkeypatch):
+    (checkpoint(Path("m")) / "generation_config.json").write_text('{"forced_bos_token_id": 0}')
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(Inspected, "steers", False)
+        evaluate("m", task=task())
+    assert [evaluate("m", task=task()).jobs[0].cost.computed_tokens > 0, evaluate("m", task=task()).jobs[0].reused] == [
+        True
+    ] * 2

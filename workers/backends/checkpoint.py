@@ -26,7 +26,7 @@ _UNUSED = ("scipy", "sklearn", "boto3")
 
 class TransformersBackend(Backend):
     def resolve(self, given: str, naming: Naming, options: ModelOptions) -> ResolvedModel:
-        chat_trained, decoding = True, DecodingSupport()  # unless its files can be read
+        chat_trained, decoding, steers = True, DecodingSupport(), False  # unless its files can be read
         try:
             inspected = inspect(given, options.tokenizer)
         except NoAccessError as error:
@@ -43,7 +43,7 @@ class TransformersBackend(Backend):
                 )
             quantization.check(given, inspected.config, packages=options.embedded)
             location = inspected.pin(options.cache)
-            chat_trained, decoding = inspected.chat_trained, inspected.decoding
+            chat_trained, decoding, steers = inspected.chat_trained, inspected.decoding, inspected.steers
             dtype = options.dtype or (inspected.dtype if options.has_gpu else "float32")
             for note in inspected.notes:
                 options.say(note)
@@ -52,7 +52,8 @@ class TransformersBackend(Backend):
                     f"{naming.name} is saved in float32, which on a GPU takes twice the memory of bfloat16 and several "
                     "times as long. --dtype bfloat16 avoids that, and rounds more."
                 )
-        ref = ModelRef(location.fingerprint, dtype, options.trust_remote_code)
+        # Responses are stored under the plain key that were written without such tokens, and must not be reused.
+        ref = ModelRef(location.fingerprint, dtype, options.trust_remote_code, options="steered" * steers)
         capabilities = frozenset(get_args(Capability))
         return ResolvedModel(naming, ref, location, capabilities, chat_trained=chat_trained, decoding=decoding)
 

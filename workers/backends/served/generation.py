@@ -105,7 +105,7 @@ def write(client: Client, request: Generate, prompt: Prompt, fields: Fields, **e
         choice, usage = reply["choices"][0], reply.get("usage") or {}
         message = choice.get("message") or {"content": choice.get("text")}
         (text, thought), ended = _texts(message.get("content")), ending_of(choice) or "eos"
-        thought = thought or message.get("reasoning") or message.get("reasoning_content")
+        thought = thought or message.get("reasoning") or message.get("reasoning_content") or ""
         if (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"):
             thought = thought or _HIDDEN_THOUGHT
         matched = choice.get("stop_reason", choice.get("matched_stop", "unknown"))  # a string, for a stop string
