@@ -39,7 +39,8 @@ def merged(records: Sequence[Record], headline: str, *, voting: bool) -> Record:
     first, instances = records[0], [record.instance for record in records]
     statistics: Statistics = {name: _pooled([each.statistics[name] for each in records]) for name in first.statistics}
     scores = {name: fmean(each.scores[name] for each in instances) for name in first.instance.scores}
-    right = [bool(each.scores.get(headline, each.correct)) for each in instances]
+    earned = [(each.scores.get(headline), each.correct) for each in instances]
+    right = [bool(value if value in (0, 1) else correct) for value, correct in earned]  # part of a point is no pass
     if judged := all(each.correct is not None for each in instances):
         shares = pass_at_k(right)
         shares |= {"majority_vote": majority_vote([each.vote for each in records], right)} if voting else {}

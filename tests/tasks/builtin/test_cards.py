@@ -294,3 +294,11 @@ def test_ruler_hides_its_answers_and_leaves_out_lengths_that_do_not_fit(tmp_path
 def test_another_window_is_a_short_task_file(written, tmp_path):
     mine, _ = task(tmp_path, "extends: livecodebench_2305_2505\nwhere: \"{{ date < '2025' }}\"", name="old.yaml")
     assert freeze(mine, written).shards[0].size == 3
+
+
+def test_a_sample_with_some_of_rulers_answers_is_no_pass(tmp_path):
+    write_rows(tmp_path / "ruler/test.jsonl", [{"task": "vt", "samples": 1, "lengths": [4096]}])
+    frozen = freeze(BENCHMARKS["ruler"], Sources(tmp_path, tmp_path), samples=2, temperature=1)
+    first = records(frozen)[0].instance.gold.split(",")[0]
+    scores = summary_of(frozen, Scripted(lambda prompt: first)).scores
+    assert (scores["recall"].value, scores["pass@2"].value) == (pytest.approx(0.2), 0)
