@@ -23,6 +23,7 @@ Json = Mapping[str, Any]
 SERVED = ("openai", "vllm")
 FAILED_REPLY = "an empty reply may have been a failure of the server"
 CUT_PROMPT = "a prompt that lost its start was scored as if it were whole"
+PARTIAL_PASS = "a sample with a part of a point counted as a pass in pass@k"
 UNCHECKED = "an early release computed it, and its task is not here to check"
 _UNSPACED = ("zh", "zho", "cmn", "yue", "ja", "jpn", "th", "tha", "lo", "lao", "km", "khm", "my", "mya", "bo", "bod")
 _THOUGHT_MARK = re.compile(r"</?(seed:)?think>|\[/?THINK\]|<\|channel\|?>|<channel\|>")
@@ -138,6 +139,12 @@ def has_cut_prompt(protocol: str, statistics: Json) -> bool:
     """Whether a shard counted a prompt that was longer than the context. lm-eval's rules and running text allow it."""
     running_text = "words" in statistics["columns"] and "gold_logprob" not in statistics["columns"]
     return bool(statistics["truncated"]) and protocol != "harness" and not (running_text or statistics["table"])
+
+
+def has_partial_pass(headline: str | None, statistics: Json) -> bool:
+    """Where every sample earned all or nothing, an instance's pass@1 is its headline score."""
+    passed, earned = (statistics["columns"].get(name) or () for name in ("pass@1", headline))
+    return any(isinstance(own, float) and share > own + 1e-9 for share, own in zip(passed, earned, strict=False))
 
 
 def _is_empty(text: str | None, output: Json) -> bool:

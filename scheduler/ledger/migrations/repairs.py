@@ -39,7 +39,7 @@ def repair(db: sa.Connection) -> bool:
     join_leaderboards(db)
     _join_limits(db)
     _rename_imported_tasks(db)
-    for key, flaw in dict((*_cut_prompts(db), *_failed_replies(db), *_first_format_flaws(db))).items():
+    for key, flaw in dict((*_flaws_in_statistics(db), *_failed_replies(db), *_first_format_flaws(db))).items():
         _mark(db, key, flaw)
     return _clear_secrets(db)
 
@@ -105,12 +105,14 @@ def _failed_replies(db: sa.Connection) -> Iterator[tuple[str, str]]:
             yield key, flaws.FAILED_REPLY
 
 
-def _cut_prompts(db: sa.Connection) -> Iterator[tuple[str, str]]:
-    protocol = jobs.c.spec["protocol"].as_string()
-    shards = sa.select(jobs.c.key, protocol, records.c.statistics).join_from(records, jobs)
-    for key, name, statistics in db.execute(shards.execution_options(yield_per=100)):
-        if flaws.has_cut_prompt(name, unpack(statistics)):
+def _flaws_in_statistics(db: sa.Connection) -> Iterator[tuple[str, str]]:
+    protocol, headline = jobs.c.spec["protocol"].as_string(), jobs.c.summary["metric"].as_string()
+    shards = sa.select(jobs.c.key, protocol, headline, records.c.statistics).join_from(records, jobs)
+    for key, name, metric, packed in db.execute(shards.execution_options(yield_per=100)):
+        if flaws.has_cut_prompt(name, statistics := unpack(packed)):
             yield key, flaws.CUT_PROMPT
+        elif flaws.has_partial_pass(metric, statistics):
+            yield key, flaws.PARTIAL_PASS
 
 
 def _mark(db: sa.Connection, key: str, flaw: str) -> None:

@@ -130,3 +130,14 @@ def test_only_what_may_have_been_a_servers_failure_is_asked_again(user, write_ta
     assert not is_reused(old, model)
     assert asked[20:] == ["Say 7"]
     assert (old.metrics["accuracy"], evalq.report().results[0][1].summary.headline.value) == (0.95, 1)
+
+
+@pytest.mark.parametrize(("earned", "reused"), [(1.0, True), (0.25, False)])
+def test_a_part_of_a_point_that_counted_as_a_pass(user, write_task, upgrade, earned, reused):
+    write_task(WRITING + "temperature: 1\nsamples: 2")
+    old = evaluate(model := checkpoint(user.folder / "model", says="Oslo"))
+    statistics = unpack(stored(records.c.statistics))
+    statistics["columns"]["accuracy"][0] = earned
+    change(records.update().values(statistics=pack(statistics)))
+    upgrade()
+    assert is_reused(old, model) == reused
