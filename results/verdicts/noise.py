@@ -133,13 +133,22 @@ def with_noise(test: Test, metric: Metric, base: InstanceStats, past: Past) -> T
         )
 
     tonight, sampled = against_level(found.new, base)
-    if past.last is not None and (step := _on_shared(metric, base, past.last)):
+    if _is_beyond_noise(metric, tonight):
+        tonight = sampled
+    elif past.last is not None and (step := _on_shared(metric, base, past.last)):
         both, _ = against_level((found.new + found.base + step.change) / 2, base, past.last)
         tonight = _with_last_night(metric, tonight, both)
     size = _size(metric, found.base, noise.sd)
     note = f"neighbouring checkpoints differ by {size:.2g}{test.cell.unit} (SD) beyond sampling error"
     note += f", so BASE is the mean of the baseline and {len(level)} more at its level" if level else ""
     return replace(test, cell=replace(test.cell.noting(note), noise=size), found=tonight, sampled=sampled)
+
+
+def _is_beyond_noise(metric: Metric, found: Difference) -> bool:
+    """Whether a drop is a collapse. With noise that is known from few turns, a t test would allow for almost any."""
+    drop = drop_of(metric, found.base, found.change)
+    is_outlier = drop > 0 and abs(found.change) > _OUTLIER * found.spread.stderr
+    return is_outlier or drop > 2 * _LARGEST_TURN[metric.kind]
 
 
 def _errors(

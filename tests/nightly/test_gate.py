@@ -182,7 +182,7 @@ def test_a_drop_within_the_noise_between_checkpoints_raises_no_alarm(nights):
     nights.save(7, skill=0.6)
     nights.save(8, skill=0.1)
     usual, broken = (each["cells"][0] for each in nights.once(*options, code=1))
-    assert (usual["verdict"], broken["verdict"]) == ("passed", "regressed")
+    assert (usual["verdict"], broken["verdict"]) == ("inconclusive", "regressed")
     assert usual["drop"] > 7
     assert "neighbouring checkpoints differ by" in usual["notes"][-1]
 

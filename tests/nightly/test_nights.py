@@ -93,7 +93,7 @@ def test_a_checkpoint_is_judged_when_its_data_is_back(nights, user, monkeypatch)
         nights.save(step, skill=0.5 if step == 4 else 0.9, nonce=step)
     assert nights.verdicts(*work, code=3) == [(step, "missing") for step in range(2, 7)]
     assert "The hub does not answer" in nights.webhook.alerts[0]["text"]
-    assert nights.once(*work) == []
+    assert nights.once(*work, code=3) == []
     assert nights.held() == ["step_4", "step_5", "step_6"]
 
     down.clear()
@@ -138,7 +138,7 @@ def test_an_alert_tells_what_fell_and_reaches_each_destination_once(nights, monk
         service.down = True
         assert "secret-path" not in "".join(nights.run(*notify, code=1))
         service.down = False
-        nights.once(*notify)
+        nights.once(*notify, code=1)
     assert (nights.alerted(), len(service.alerts)) == ([3, 4], 2)
     assert set(nights.webhook.alerts[1]) == {"text", "id", "checkpoint", "step", "verdict", "cells", "links"}
     assert "<!channel>" not in nights.webhook.alerts[1]["text"]
