@@ -50,7 +50,8 @@ def engine(folder: str) -> Any:
 
 
 def watch(folder: Path, series: str) -> None:
-    submitter = Submitter.of({"task": "lambada", "k": 0, "limit": 1024, "series": series})
+    # Under `harness` a passage is cut to the model's short context, and under another protocol it is not asked.
+    submitter = Submitter.of({"task": "lambada", "protocol": "harness", "k": 0, "limit": 1024, "series": series})
     policy = Policy.of({}, submitter)
     with Ledger(submitter.settings.ledger_url) as ledger:
 

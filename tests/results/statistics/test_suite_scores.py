@@ -84,8 +84,8 @@ def test_published_scores_are_for_the_built_in_benchmark_only():
     assert not references(replace(built_in, run=replace(built_in.run, selector=("--task", "/piqa.yaml"))))
 
 
-def test_instruct_counts_only_runs_through_the_chat_template():
+def test_instruct_counts_a_base_models_runs_and_a_chat_models():
     plain = [result(work.benchmark.name, work.ks[0], 0.5) for work in SUITES["instruct"]]
     in_chat = [replace(each, run=replace(each.run, conditions=Conditions(chat_template=True))) for each in plain]
-    assert not suite_scores(plain)
+    assert [(each.suite, each.lacks) for each in suite_scores(plain)] == [("instruct", ())]
     assert [(each.suite, each.lacks) for each in suite_scores(in_chat[:6])] == [("instruct", ("humaneval", "mbpp"))]

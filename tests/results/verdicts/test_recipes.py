@@ -6,7 +6,7 @@ from scipy import stats
 
 from evalq.results.verdicts.recipes import seed_difference
 from tests.support.seeds import alarms, best_is_missed
-from tests.support.simulated import SimulatedBenchmark
+from tests.support.simulated import ACCURACY, SimulatedBenchmark
 
 
 @pytest.mark.parametrize("seeds", [(3, 3), (2, 2)])
@@ -21,7 +21,7 @@ def test_a_worse_recipe_is_found():
 def test_where_seeds_vary_far_more_than_instances_it_is_welch_s_test():
     benchmark = SimulatedBenchmark(8192, np.random.default_rng(0), block_effect=0)
     found, base, new = seed_difference(
-        "accuracy", *([benchmark.run(each) for each in side] for side in ((0.5, 0.6, 0.7), (0.3, 0.4, 0.5)))
+        ACCURACY, *([benchmark.run(each) for each in side] for side in ((0.5, 0.6, 0.7), (0.3, 0.4, 0.5)))
     )
     assert found.p_lower == pytest.approx(stats.ttest_ind(new, base, equal_var=False, alternative="less").pvalue, 0.02)
 

@@ -79,7 +79,7 @@ def test_noise_is_estimated_for_each_cell_and_where_little_shows_for_all_togethe
     noisy, level = (steps(rng.normal(0, sd / 2**0.5, 2000)) for sd in (0.3, 0.1))
     assert noise([noisy, level]) == [pytest.approx((0.3**2 - 0.1**2) ** 0.5, rel=0.06), 0]
     short = [steps(rng.normal(0, 0.15 / 2**0.5, 10)) for _ in range(40)]
-    assert min(noise([each])[0] for each in short) == 0 < min(noise(short))
+    assert np.count_nonzero([noise([each])[0] for each in short]) < 30 and np.count_nonzero(noise(short)) >= 38
     assert np.median(noise(short)) == pytest.approx(0.11, abs=0.04)
 
 

@@ -43,9 +43,7 @@ def test_a_missing_package_is_named_at_submit_or_by_a_clusters_worker(box, capsy
     backend = TransformersBackend()
     model = backend.resolve(folder, Naming("awq", folder), ModelOptions(box, embedded=False))
     with pytest.raises(CannotLoadError, match="pip install gptqmodel"):
-        backend.load(
-            model.ref, [model.location], Setup("cpu", str(box), "tests.support.costless:load", "", False), bool
-        )
+        backend.load(model.ref, [model.location], Setup("cpu", str(box)), bool)
 
 
 @pytest.mark.slow

@@ -68,7 +68,7 @@ def test_llama_server_writes_and_scores_as_the_checkpoint_does(beside_the_engine
 
 # The form of Qwen's and Hermes's templates.
 TOOLS = """<|im_start|>system
-Call a tool.{% for tool in tools %} {{ tool | tojson }}{% endfor %}<|im_end|>
+Call a tool.{% for tool in tools or [] %} {{ tool | tojson }}{% endfor %}<|im_end|>
 {% for turn in messages %}<|im_start|>{{ turn.role }}
 {{ turn.content or '' }}{% for call in turn.tool_calls or [] %}<tool_call>
 {"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}

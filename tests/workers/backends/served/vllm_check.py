@@ -34,7 +34,7 @@ def adapter(folder, **options):
 def load(backend, checkpoint, cache, vllm, device="cpu"):
     backend = backend_named(backend)
     model = backend.resolve(checkpoint, Naming("m", checkpoint), ModelOptions(cache, "float32", vllm=vllm))
-    setup = Setup(device, str(cache), "evalq.workers.engine.loading.load:load", "", plain_path=False, vllm=vllm)
+    setup = Setup(device, str(cache), vllm=vllm)
     return backend.load(model.ref, [model.location], setup, lambda waiting: None)
 
 
