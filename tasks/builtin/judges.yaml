@@ -8,8 +8,8 @@ group: "{{ question }}"
 tasks:
   evouna_tq:  # Wang et al. 2023, with its annotators' labels
     about: a judge's agreement with people on answers to TriviaQA (EVOUNA)
-    data: &evouna
-      url: https://raw.githubusercontent.com/wangcunxiang/QA-Eval/90007d39d4ef0720984f80d56a586c66d6241e70/EVOUNA
+    data:
+      url: &evouna https://raw.githubusercontent.com/wangcunxiang/QA-Eval/90007d39d4ef0720984f80d56a586c66d6241e70/EVOUNA
       local: evouna_tq
       test: {file: TQ.json, prepare: evouna}
     scorer: judge_grades
@@ -18,7 +18,8 @@ tasks:
   judge_probes:
     about: how often constant and injected replies fool a judge
     data:
-      <<: *evouna
+      url: *evouna
+      local: evouna_tq
       test: {file: TQ.json, prepare: [evouna, judge_probes]}
     part: "{{ probe }}"
     scorer: judge_resists

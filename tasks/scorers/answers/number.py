@@ -95,8 +95,16 @@ def _last(output: str) -> Answer:
     return _at(text, numbers, len(numbers) - 1) if numbers else _NO_ANSWER
 
 
+def _without_headings(found: Sequence[Statement]) -> Sequence[Statement]:
+    """`#### 1.`, `#### 2.` and so on are the headings of steps."""
+    numbered = [each for each in found if each.form == "hashes" and re.fullmatch(r"\d+[.):]", each.texts[0].strip())]
+    counts = [each.texts[0].strip()[:-1] for each in reversed(numbered) if not each.last_line]
+    are_steps = len(counts) > 1 and counts == [str(at) for at in range(1, len(counts) + 1)]
+    return [each for each in found if each.last_line or each not in numbered] if are_steps else found
+
+
 def read(output: str, accepted: Sequence[str]) -> Answer | None:
-    found = next(filter(None, map(_stated, statements(output))), None) or _last(output)
+    found = next(filter(None, map(_stated, _without_headings(statements(output)))), None) or _last(output)
     if found is _NO_ANSWER:
         return None
     golds = {str(value_of(numbers[-1])) for gold in accepted if (numbers := _NUMBER.findall(_readable(gold)))}

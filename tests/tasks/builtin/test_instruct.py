@@ -118,7 +118,7 @@ def test_pass_at_k_counts_programs_that_pass(sandbox, tmp_path):
         ("-12", "So the answer is 12.", False),
         ("] )", "So the answer is ] ).", True),
         ("] )", "So the answer is ].", False),
-        ("Yes", "Yes", False),
+        ("Yes", "Yes", True),
     ],
 )
 def test_an_answer_of_bbh(tmp_path, target, output, right):
@@ -152,7 +152,7 @@ def test_instructions_count_one_by_one_and_loosely(tmp_path):
 
 
 def test_sentences_and_languages_need_no_download_and_no_luck():
-    assert len(instructions._splitter().tokenize("Dr. Lee paid 3.5 in the U.S. today. Why? Ask him!")) == 3
+    assert len(instructions.sentence_splitter().tokenize("Dr. Lee paid 3.5 in the U.S. today. Why? Ask him!")) == 3
     assert len({instructions.detect("Otec matka syn.") for _ in range(12)}) == 1
 
 

@@ -93,7 +93,12 @@ def test_squad(answers, output, f1):
     ("output", "label", "right"), [("The trophy", 1, 1), ("trophy", 0, 0), ("the case", 0, 1), ("", 0, 0)]
 )
 def test_wsc(output, label, right):
-    assert reading.wsc({"span1_text": "the big trophy", "label": label}, [output]) == {"accuracy": right}
+    row = {
+        "text": "The big trophy is not in the case, as it is wide.",
+        "span1_text": "the big trophy",
+        "span2_text": "it",
+    }
+    assert reading.wsc(row | {"label": label}, [output]) == {"accuracy": right}
 
 
 @pytest.mark.parametrize("name", ["squad2", "drop"])

@@ -78,7 +78,7 @@ def test_plain_text_is_scored_once_in_passages_and_by_its_bytes(tmp_path):
     model = Scripted()
     found = records(freeze(*task(tmp_path, "shape: perplexity\ndata: book.txt"), protocol="harness"), model)
     assert len(found) == 3 and "".join(request.text for request in model.requests) == text
-    assert model.requests[2] == ScoreText(model.requests[2].text)
+    assert model.requests[2] == ScoreText(model.requests[2].text, full_last_window=True)
     assert scores(found)["bits_per_byte"] == pytest.approx(20 / 22 / math.log(2))
 
 

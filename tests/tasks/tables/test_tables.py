@@ -128,7 +128,10 @@ def test_a_table_that_does_not_fit_is_left_out_whole(tmp_path):
 
 def test_a_small_table_uses_what_it_has_and_says_so(tmp_path):
     frozen = freeze(*table(tmp_path, parity(20) + "20,x,\n", "kind"), 16)
-    assert frozen.notes[1:] == ("1 rows without a target were dropped", "the table is small: 10 test rows and 10 shots")
+    assert frozen.notes[-2:] == (
+        "1 rows without a target were dropped",
+        "the table is small: 10 test rows and 10 shots",
+    )
 
 
 def test_a_numeric_target_becomes_quartiles_unless_the_user_says_classes(tmp_path):
@@ -136,7 +139,7 @@ def test_a_numeric_target_becomes_quartiles_unless_the_user_says_classes(tmp_pat
     quartiles, classes = (freeze(*table(tmp_path, content, target)) for target in ("size", "size:classes"))
     labels = {"less than 5.5", "between 5.5 and 11.0", "between 11.0 and 16.5", "greater than 16.5"}
     assert {record.instance.gold for record in records(quartiles)} == labels
-    assert "a number, in quartile classes" in quartiles.notes[0] and "12 classes" in classes.notes[0]
+    assert "a number, in quartile classes" in quartiles.notes[1] and "12 classes" in classes.notes[1]
 
 
 @pytest.mark.parametrize(

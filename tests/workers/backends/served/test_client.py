@@ -74,7 +74,7 @@ def test_a_spent_quota_or_a_wrong_key_stops_at_once_and_hides_the_key(reply, adv
     ):
         server.fault = lambda *_: reply
         _texts(served)
-    assert len(server.requests) <= 4 and KEY[:9] not in str(error.value)
+    assert len(server.sent()) <= 4 and KEY[:9] not in str(error.value)
 
 
 def test_an_outage_pauses_and_what_was_answered_is_not_asked_again(hasty, monkeypatch):
