@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from evalq.tasks.scorers.answers import Answer, number
-from evalq.tasks.scorers.answers.statements import HEDGE, Statement, first_sentence, plain, statements
+from evalq.tasks.scorers.answers.statements import APPRAISAL, HEDGE, Statement, first_sentence, plain, statements
 from evalq.tasks.scorers.symbolic import parse, verify
 
 _DIGITS = 12  # to which two decimals must agree
@@ -55,7 +55,11 @@ def _stated(statement: Statement) -> tuple[list[str], bool]:
     if statement.form == "box":
         return list(statement.texts), statement.hedged or bool(HEDGE.search(plain(statement.texts[0])))
     sentence = re.sub(r"\*\*|`", "", first_sentence(statement.texts[0])).strip().removesuffix(".")
-    if "\\boxed" in sentence or (statement.form == "hashes" and not statement.last_line):
+    if (
+        "\\boxed" in sentence
+        or APPRAISAL.fullmatch(sentence)
+        or (statement.form == "hashes" and not statement.last_line)
+    ):
         return [], False
     if marked := ["".join(groups) for groups in _MATHS.findall(sentence)]:
         side_by_side = not re.search(r"[A-Za-z]", re.sub(r"\b(?:and|or)\b", "", _MATHS.sub("", sentence)))

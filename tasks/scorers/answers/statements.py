@@ -23,6 +23,8 @@ _REMARK = re.compile(r"(?i)\b(?:note|comment|remark|check\w*|verif\w+|explain\w*
 _BETWEEN_BOXES = re.compile(
     r"(?i)(?:[\s$,;*]|\\[()\[\],; ]|\\q?quad|\\text\s*\{|\}|\b(?:and|or|maybe|possibly|perhaps)\b|[a-z](?:_\w)?\s*=)*"
 )
+APPRAISAL = re.compile(r"(?i)(?:in)?correct|right|wrong|(?:in)?valid|consistent|reasonable|verified|confirmed|unique")
+"""What "the answer is" may go on with, without stating one."""
 HEDGE = re.compile(r"(?i)\bor\b")
 
 

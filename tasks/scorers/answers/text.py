@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from evalq.tasks.scorers.answers import Answer, letter, number
-from evalq.tasks.scorers.answers.statements import first_sentence, plain, statements
+from evalq.tasks.scorers.answers.statements import APPRAISAL, first_sentence, plain, statements
 
 _POLAR = re.compile(r"(?i)(yes|no|true|false|valid|invalid)(?:$|\s*[,;:(–—-])")
 _HEDGE = re.compile(
@@ -22,6 +22,8 @@ def read(output: str, accepted: Sequence[str]) -> Answer | None:
     if accepted and all(re.fullmatch(r"\([A-Z]\)", gold.strip()) for gold in accepted):
         return letter.read(output, accepted)
     found = statements(output)
+    if not any(APPRAISAL.fullmatch(gold.strip()) for gold in accepted):
+        found = [each for each in found if not APPRAISAL.fullmatch(plain(each.texts[0]).rstrip("."))] or found
     if not found and len(output.strip().split("\n")) > 1:
         return None
     if accepted and all(re.fullmatch(r"-?\d+(?:\.\d+)?", gold.strip()) for gold in accepted):

@@ -43,6 +43,7 @@ def test_every_benchmark_runs_under_every_protocol(sources, name):
 
 
 WITHOUT_REAL_ROWS = ("quac", "gpqa", "aime26", "hmmt", "mmmlu", "global_mmlu", "livecodebench", "ruler")
+WITHOUT_REAL_ROWS += ("hle", "arena_hard_v2")
 
 
 @pytest.mark.slow

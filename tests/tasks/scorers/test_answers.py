@@ -60,6 +60,8 @@ def verdict(kind, reply, gold):
         ("text", "So the answer is ] ) }.", "] ) }", RIGHT),
         ("text", "So the answer is ] ].", "] )", WRONG),
         ("number", "analysisPerhaps #### 5assistantfinalIt is 7", "7", RIGHT),
+        ("expression", "It is $\\boxed{44}$, so our answer is correct.", "44", RIGHT),
+        ("text", "The answer is Oslo.\nSo my answer is correct.", "Oslo", RIGHT),
         ("number", "<thought>#### 5</thought>It is 7", "7", RIGHT),
     ],
 )
