@@ -45,7 +45,7 @@ def test_job_keys_stay_as_they_are(user):
     assert {f"{job.benchmark}/{job.k}": job.key[:16] for job in jobs} == KEYS
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.parametrize("name", ["format-1", "format-2", pytest.param("release-0.2.0", marks=pytest.mark.slow)])
 def test_a_stored_home_opens_whole(user, capsys, name):
     with tarfile.open(ROOT / "tests/stored" / f"{name}.tar.xz") as archive:
         archive.extractall(user.home, filter="data")

@@ -64,6 +64,7 @@ def test_the_whole_suite_with_a_real_model(real_user):
     assert len(table(runs[jobs["openml_ctr23", 0]["run_id"]], "tables.json")) == 4
 
 
+@pytest.mark.slow
 def test_a_dry_run_foretells_the_tokens_and_a_broken_model_fails_alone(real_user):
     user, model = real_user, tiny.checkpoint(real_user.folder / "tiny")
     work = ("--task", "hellaswag", "--k", 1, "--limit", 32)
@@ -114,6 +115,7 @@ def test_work_is_reused_by_content_and_mlflow_follows_the_ledger(user):
     )
 
 
+@pytest.mark.slow
 def test_contamination_and_pruning_reach_reports_and_mlflow(user):
     user.run("submit", "--model", checkpoint(user.folder / "m"), "--task", "lambada", "--k", 0)
     instances = [json.loads(line) for line in user.run("show", "m", "--json")[0].splitlines()]

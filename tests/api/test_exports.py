@@ -30,6 +30,14 @@ def test_an_export_of_the_first_version_opens_whole(run):
     assert names() == [model.name]
 
 
+def test_an_export_of_the_second_version_opens_whole(run):
+    """It is that of the model `release` in the home tests/stored/release-0.2.0.tar.xz."""
+    assert "13 results added" in run("import", STORED.with_name("export-2.zip"))[0]
+    assert len(evalq.instances("release", task="smoke_qa", k=4)) == 4
+    model = checkpoint(Path("release"), skill=0.9)
+    assert all(job.reused for job in evalq.submit(model, suite="smoke", limit=4, dtype="float32").status().jobs)
+
+
 def test_a_model_of_another_home_takes_no_name_that_is_in_use(run, user, monkeypatch):
     evaluate(trained("laptop/run7", {10: 0.5}), limit=4)
     evaluate(checkpoint(Path("laptop/m")), name="best", limit=4)

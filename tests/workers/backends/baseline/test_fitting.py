@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import LabelEncoder, OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
+from evalq import processes
 from evalq.errors import ModelError
 from evalq.tasks.tables.definition import TERMINATOR
 from evalq.tasks.tables.typed import Fit, with_cells
@@ -130,9 +131,9 @@ def test_an_estimator_without_a_seed_gives_the_same_on_every_run(tmp_path):
 @pytest.mark.slow
 def test_several_processes_predict_what_one_does(tmp_path, monkeypatch):
     monkeypatch.setattr(backend, "_POOL_AFTER_SECONDS", -1)
-    monkeypatch.setattr(backend, "_start_fitter", None)  # it would end with pytest's input, which is closed
-    frozen, pooled = freeze(*table(tmp_path, parity(200), "kind"), 16), Baseline(LEARNERS["xgboost"], processes=2)
-    with pooled._pool:
+
+    frozen, pooled = freeze(*table(tmp_path, parity(200), "kind"), 16), Baseline(LEARNERS["xgboost"], pool_size=2)
+    with processes.pool(2):
         found = [record.instance for record in records(with_cells(frozen), pooled)]
     assert found == fitted(LEARNERS["xgboost"], frozen)
 
