@@ -274,7 +274,7 @@ def test_a_deleted_job_leaves_the_leaderboard_while_it_is_served(home, links):
     mlflow.client.delete_run(job.info.run_id)
 
     def shown():
-        return [key in run.data.metrics for run in mlflow.runs("model") if run.data.params["model"] == "other"]
+        return [key in run.data.metrics for run in mlflow.runs("model") if run.data.params.get("model") == "other"]
 
     until(lambda: shown() == [False], 60)
 
