@@ -30,7 +30,7 @@ from evalq.workers.runtime.watchdog import Watchdog
 _log = logging.getLogger(__name__)
 T = TypeVar("T")
 _FULL_DISK_SECONDS = _OUTPUT_SECONDS = 5
-_MOST_BESIDE = 3
+_MOST_BESIDE, _MOST_SLICES_BESIDE = 3, 15  # a slice may have as few as 16 outputs, and a GPU room for hundreds
 
 
 class _Unfinished(Exception):
@@ -112,7 +112,7 @@ class Runner:
             loaded=loaded, named=named, take_over=self._heartbeat.may_take_over, only_loaded=only_loaded,
         )  # fmt: skip
 
-    def _start_beside(self) -> None:
+    def _start_beside(self, most: int) -> None:
         """Take the next shard of the loaded model, which has room. A lane without a device has a twin for that."""
 
         def work() -> None:
@@ -122,7 +122,7 @@ class Runner:
 
         with self._starting:
             running = [thread for thread in self._beside if thread.is_alive()]
-            if self.lane == "device" and len(running) < _MOST_BESIDE:
+            if self.lane == "device" and len(running) < most:
                 (thread := threading.Thread(target=work, daemon=True)).start()
                 self._beside = [*running, thread]
 
@@ -250,7 +250,7 @@ class Runner:
                 watchdog.hear(scoring=bool(last.instance))
             elif isinstance(reply, Room):
                 if not has_room:  # every open call hears it, and the latest is the one that it is about
-                    self._start_beside()
+                    self._start_beside(_MOST_SLICES_BESIDE if lease.slices > 1 else _MOST_BESIDE)
                 has_room = True
             elif reply is not None:
                 return reply
