@@ -68,7 +68,9 @@ def stand_ins(monkeypatch):
     monkeypatch.setattr("sympy.parsing.latex.parse_latex", latex2sympy)
     monkeypatch.setattr("nltk.data.find", lambda name: name)
     monkeypatch.setattr("nltk.data.load", lambda name: instructions.sentence_splitter())
-    monkeypatch.setattr("nltk.tokenize.sent_tokenize", lambda text, language: instructions.sentence_splitter().tokenize(text))
+    monkeypatch.setattr(
+        "nltk.tokenize.sent_tokenize", lambda text, language: instructions.sentence_splitter().tokenize(text)
+    )
     monkeypatch.setitem(sys.modules, "immutabledict", SimpleNamespace(immutabledict=dict))
 
 
