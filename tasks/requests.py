@@ -29,6 +29,10 @@ class ToolCall:
         """The name and the arguments as a dict, which is what scorers and chat templates read."""
         return {"name": self.name, "arguments": json.loads(self.arguments)}
 
+    def as_text(self) -> str:
+        """As a transcript and a judge's prompt show it."""
+        return f"(calls {self.name} with {self.arguments})"
+
 
 @dataclass(frozen=True)
 class Message:

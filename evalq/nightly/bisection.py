@@ -154,12 +154,9 @@ def _as_last_evaluated(ledger: Ledger, checkpoints: Sequence[Naming]) -> tuple[d
             regressed = [cell for cell in (verdict.cells if verdict else ()) if cell.verdict == "regressed"]
             runs = [run for run in runs if run.cell in {(cell.benchmark, cell.k) for cell in regressed}] or runs
             if runs:
-                options = (
-                    set_fields(runs[-1].conditions)
-                    | {"limit": None if runs[-1].limits.startswith("step") else runs[-1].conditions.limit}
-                    if runs[-1].limits
-                    else set_fields(runs[-1].conditions)
-                )
+                options = set_fields(runs[-1].conditions)
+                if limits := runs[-1].limits:  # the limit of one of `gate`'s steps is not the user's
+                    options["limit"] = None if limits.startswith("step") else runs[-1].conditions.limit
                 options.pop("judge", None)
                 tasks = list(dict.fromkeys(run.selector[1] for run in runs))
                 return options | {"task": tasks, "k": sorted({run.k for run in runs})}, regressed

@@ -46,7 +46,7 @@ def transcript(messages: Sequence[Message]) -> str:
     """A conversation as a person, or a judge, reads it."""
 
     def turn(message: Message) -> str:
-        calls = (f"(calls {call.name} with {call.arguments})" for call in message.tool_calls)
+        calls = (call.as_text() for call in message.tool_calls)
         return f"{message.role}: " + "\n".join(filter(None, [message.content, *calls]))
 
     return messages[0].content if len(messages) == 1 else "\n\n".join(map(turn, messages))

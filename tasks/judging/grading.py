@@ -28,7 +28,7 @@ class Question:
 
 def _shown(output: Generated) -> str:
     """What the judge sees: the answer and its calls, and never the thought. Nothing, of an unfinished output."""
-    calls = (f"(calls {call.name} with {call.arguments})" for call in output.tool_calls)
+    calls = (call.as_text() for call in output.tool_calls)
     return "" if output.finish_reason in ("length", "blocked") else "\n".join([output.text.strip(), *calls]).strip()
 
 
