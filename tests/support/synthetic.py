@@ -22,7 +22,7 @@ from evalq.tasks.data.sources import Sources
 from evalq.tasks.records import Outcome
 from evalq.workers.backends.base import LoadedModel
 from evalq.workers.children.asking import Asker
-from evalq.workers.children.messages import AskJudge, AskModel
+from evalq.workers.children.messages import AskJudge, AskModel, Output
 from evalq.workers.children.scorer_process import run_scorer
 from evalq.workers.runtime import stages
 from tests.support import costless
@@ -58,8 +58,8 @@ def answer(ledger: Ledger, lease: Lease, model: Any = None) -> bool:
     (order, _), finished, answered = stages.next_order(ledger, lease), [], None
     if isinstance(order, AskJudge if lease.judging else AskModel):
         answered = Asker(LoadedModel(model or costless.Costless({}), {"device": "cpu"})).answer(order, finished.append)
-    if finished:
-        leases.commit_outputs(ledger, lease, stages.written(finished))
+    if outputs := [message for message in finished if isinstance(message, Output)]:
+        leases.commit_outputs(ledger, lease, stages.written(outputs))
     if lease.slices > 1:
         return leases.commit_slice(ledger, lease)
     return leases.commit_responses(ledger, lease, None if lease.judging else answered)

@@ -40,8 +40,7 @@ class Waiting(costless.Costless):
     def stream(self, requests, **_):
         started, waiting = threading.Semaphore(0), len(requests)
         futures = {self._slots.submit(self._write, each, started): at for at, each in enumerate(requests)}
-        for done, future in enumerate(as_completed(futures)):
-            self.on_progress(done / len(futures))
+        for future in as_completed(futures):
             while waiting and started.acquire(blocking=False):
                 if not (waiting := waiting - 1):
                     self.on_room()

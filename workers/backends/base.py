@@ -58,7 +58,10 @@ class MeteredModel(Model, Protocol):
     """A model that counts its work."""
 
     on_progress: Callable[[float], None]
-    """To be called now and then with the share of `answer` that is done, or the model is taken to hang."""
+    """To be called now and then with the share of `answer` that is done, or the model is taken to hang.
+
+    A `StreamingModel` gives 0, since every open stream's shard hears it. Their shares are counted from their responses.
+    """
 
     @property
     def asked(self) -> int:

@@ -14,9 +14,10 @@ from evalq.tasks.judging import ask as judging
 from evalq.tasks.packing import digest, unpack
 from evalq.tasks.requests import Generate, Generated, Model, Request, Response, Unscored
 from evalq.workers.backends.base import LoadedModel
-from evalq.workers.children.messages import AskJudge, AskModel, Failure, Output
+from evalq.workers.children.messages import AskJudge, AskModel, Failure, Output, Progress
 
 _CHANGED = Failure("interrupted", "the model changed while it was in use")
+_REPORTS = 50  # of one stream's progress
 Tell = Callable[[object], None]
 
 
@@ -61,12 +62,15 @@ class Asker:
             asked, computed, written = (now - earlier for now, earlier in zip(self._taken, before, strict=True))
         return Cost(seconds, asked, computed, self._loaded.model.path.name, written)
 
-    def stream(self, requests: Sequence[Request], **options: Any) -> Iterator[tuple[int, Response]]:
+    def stream(self, requests: Sequence[Request], tell: Tell, **options: Any) -> Iterator[tuple[int, Response]]:
         model: Any = self._loaded.model
         with self.timing():
             if requests and hasattr(model, "stream"):
                 with closing(model.stream(requests, **options)) as responses:
-                    yield from responses
+                    for done, response in enumerate(responses, 1):
+                        yield response
+                        if done % max(1, len(requests) // _REPORTS) == 0:
+                            tell(Progress(done / len(requests)))
             elif requests:
                 yield from enumerate(model.answer(requests, **options))
 
@@ -97,7 +101,7 @@ class Asker:
     def _judge(self, order: AskJudge, tell: Tell) -> bool:
         model, temperature = self._loaded.model, self._loaded.steadiest_temperature
         for key, reply in judging.ask(
-            model, lambda asked: self.stream(asked, window=model.length), order.questions, temperature
+            model, lambda asked: self.stream(asked, tell, window=model.length), order.questions, temperature
         ):
             self.pass_on(key, reply, tell)
         return True
@@ -127,7 +131,8 @@ class _Resuming:
         }
         mine = list(keys)[order.slice[0] :: order.slice[1]] if order.slice else range(len(requests))
         todo = [at for at in mine if keys.get(at) not in order.known]
-        for place, response in self._asker.stream([requests[at] for at in todo], window=window, keep_start=keep_start):
+        asked = [requests[at] for at in todo]
+        for place, response in self._asker.stream(asked, self._tell, window=window, keep_start=keep_start):
             responses[at := todo[place]] = response
             if at in keys and isinstance(response, Generated):
                 self._asker.pass_on(keys[at], response, self._tell)

@@ -29,7 +29,7 @@ class Engine(RequestEncoder):
         super().__init__(model.config, tokenizer, model.generation_config)
         self.path, self.budget, self.steering = path, budget, steering
         self.on_progress: Callable[[float], None] = lambda share: None
-        """Called after each forward pass with the share of the open streams' rows that are done."""
+        """Called after each forward pass."""
         self.on_room: Callable[[], bool] = lambda: False
         self._vocabulary = len(model.get_input_embeddings().weight)
         self._in_float32 = model.dtype == torch.float32
@@ -155,9 +155,8 @@ class Engine(RequestEncoder):
         for stream in streams:
             stream.waiting = self.path.order(stream.unfinished(), budget)
 
-    def _report(self, reached: int) -> None:
-        streams = self._streams
-        self.on_progress(1 - (sum(each.left for each in streams) - reached) / sum(each.size for each in streams))
+    def _report(self) -> None:
+        self.on_progress(0)
 
     def _tell_of_room(self, loop: InferenceLoop) -> None:
         """Calls `on_room` if it is time. Decoding waits for the next stream, so that no batch depends on a race."""

@@ -245,7 +245,7 @@ class Runner:
             if isinstance(reply, Failure):
                 raise _Unfinished(_on_instance(reply, last.instance, lease) if last.instance else reply)
             if isinstance(reply, Progress | Output):
-                last = reply if isinstance(reply, Progress) else last
+                last = replace(reply, share=max(reply.share, last.share)) if isinstance(reply, Progress) else last
                 finished += [reply] if isinstance(reply, Output) else []
                 watchdog.hear(scoring=bool(last.instance))
             elif isinstance(reply, Room):

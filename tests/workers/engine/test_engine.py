@@ -72,15 +72,13 @@ def test_greedy_and_predicted_tell_the_models_own_choice(share):
     assert [(one.greedy, one.last_greedy) for one in found] == [(False, True), (True, True)]
 
 
-def test_progress_follows_every_forward_pass(share):
+def test_a_sign_of_life_follows_every_forward_pass(share):
     model, events = families.model(), []
     engine = engine_for(model, tiny.tokenizer(), share_prefixes=share, budget=Budget(64, 16, 4, 8))
-    model.register_forward_hook(lambda *_: events.append(None))
-    engine.on_progress = events.append
+    model.register_forward_hook(lambda *_: events.append("pass"))
+    engine.on_progress = lambda _: events.append("alive")
     plain.ask(engine)
-    shares = [event for event in events if event is not None]
-    assert all(events[at + 1] is not None for at, event in enumerate(events) if event is None)
-    assert shares == sorted(shares) and shares[-1] == 1
+    assert events and events == ["pass", "alive"] * (len(events) // 2)
 
 
 def _failing(share, fails):

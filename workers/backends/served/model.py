@@ -110,8 +110,8 @@ class ServedModel(ServedReader):
         groups = groupby(todo, _context_of if self._features.slots else id)
         calls, passed_on = [partial(answer_each, list(group)) for _, group in groups], time.monotonic()
         try:
-            for share in self._slots.run(calls, halt, self.on_room):
-                self.on_progress(share)
+            for _ in self._slots.run(calls, halt, self.on_room):
+                self.on_progress(0)
                 if finished and time.monotonic() - passed_on > _CHECK_SECONDS:
                     yield from checked()
                     passed_on = time.monotonic()

@@ -37,8 +37,8 @@ class RequestSlots:
 
     def run(
         self, calls: Sequence[Callable[[], object]], halt: threading.Event, on_room: Callable[[], object]
-    ) -> Iterator[float]:
-        """Yields the share that is done, now and then. `on_room` is told once when every call has started.
+    ) -> Iterator[None]:
+        """Yields now and then while it waits. `on_room` is told once when every call has started.
 
         The first error sets `halt` and is raised, without waiting for the calls that are under way.
         """
@@ -65,7 +65,7 @@ class RequestSlots:
             if queue and (slot := self._take()) is not None:
                 threading.Thread(target=work, args=(slot,), name="slot", daemon=True).start()
             else:
-                yield len(done) / len(calls)
+                yield
                 halt.wait(0.01 if queue and self._unheld else 0.2)
         halt.set()
         if errors:

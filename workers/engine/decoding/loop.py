@@ -39,8 +39,8 @@ class _Running:
 class InferenceLoop:
     """Scoring, stops and beams are here, once, whichever the path."""
 
-    def __init__(self, path: ForwardPath, budget: Budget, on_pass: Callable[[int], None]) -> None:
-        """`on_pass` is called after each forward pass, with the rows that it has reached and not yet finished."""
+    def __init__(self, path: ForwardPath, budget: Budget, on_pass: Callable[[], None]) -> None:
+        """`on_pass` is called after each forward pass."""
         self.path, self.budget, self._on_pass = path, budget, on_pass
         self.running: list[_Running] = []
         """The oldest first."""
@@ -73,7 +73,7 @@ class InferenceLoop:
         logits = self.path.step([token for each in self.running for token in each.inputs])
         running, self.running = self.running, []
         self._advance(running, candidates(logits, [each.search for each in running]), range(len(logits)))
-        self._on_pass(0)
+        self._on_pass()
 
     def _start(self, stream: Stream, batch: Sequence[TokenRow], uncut: Sequence[TokenRow]) -> None:
         """Prefills a batch. Of the samples of one prompt only the first is run, and the others branch from it."""
@@ -88,13 +88,12 @@ class InferenceLoop:
         openings: dict[_Running, Candidates] = {}
         for chunk in self.path.prefill(rows):
             _read(chunk, rows, samples, scores, openings)
-            self._on_pass(len(scores))
+            self._on_pass()
             del chunk  # or its logits would outlive the next forward pass
         for at, row_scores in scores.items():
             stream.add_scores(rows[at], row_scores)
         places = {each: place for place, alike in enumerate(samples.values()) for each in alike}
         self._advance(list(places), [openings[each] for each in places], list(places.values()))
-        self._on_pass(0)
 
     def _advance(self, moving: list[_Running], found: list[Candidates], places: Sequence[int]) -> None:
         """Moves searches on by a token. In the path's live list their beams are at `places`, after those that run."""

@@ -28,7 +28,7 @@ class Stream:
         self._unfinished = {number: replace(row, request=number) for number, row in enumerate(rows)}
         self._scores: dict[int, TargetScores] = {}
         self._searches: dict[int, Search] = {}
-        self.size = len(rows)
+
         self.waiting: list[TokenRow] = []
         """The rows that are not running, in the order in which they will start."""
         self.finished: deque[tuple[int, Response]] = deque(
@@ -38,10 +38,6 @@ class Stream:
         self.closed = False
         self.tells_of_room = False
         """Whether `on_room` is still to be called for it."""
-
-    @property
-    def left(self) -> int:
-        return len(self._unfinished)
 
     @property
     def is_active(self) -> bool:
