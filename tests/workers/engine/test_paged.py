@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from evalq.tasks.requests import Generate, Score
 from evalq.workers.engine.attention import sdpa
+from evalq.workers.engine.decoding.steering import Steering
 from evalq.workers.engine.loading import choose
 from evalq.workers.engine.paths import base
 from evalq.workers.engine.paths.base import Budget
@@ -86,6 +87,15 @@ def test_rows_longer_than_the_cache_of_prompts_decode_together():
     steps, requests = _steps(engine), [Generate((f"{at}{SHOTS}",), (), 4) for at in range(4)]
     assert plain.ask(engine, requests) == plain.ask(families.engine(share_prefixes=False), requests)
     assert steps[0][0] == 4
+
+
+def test_the_blocks_serve_the_next_stream_unless_an_output_has_enlarged_them():
+    engine = families.engine(budget=replace(BUDGET, paged=16))
+    engine.steering, blocks = Steering(frozenset()), engine.path.blocks
+    plain.ask(engine, [Generate(("She was",), (), 4)])
+    assert engine.path.blocks is blocks and blocks.stores and not any(store.any() for store in blocks.stores)
+    plain.ask(engine, [Generate(("She was",), (), 30)])
+    assert not engine.path.blocks.stores
 
 
 @given(st.lists(st.integers(0, 9) | st.lists(st.integers(0, 5), max_size=6), max_size=12))

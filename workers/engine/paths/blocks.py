@@ -45,6 +45,11 @@ class BlockCache:
         return [store for stores in self.layers for store in stores]
 
     @property
+    def is_enlarged(self) -> bool:
+        """Whether a sequence has made the stores larger than the budget."""
+        return any(len(store) > self.capacity + 1 for store in self.stores)
+
+    @property
     def width(self) -> int:
         """The most tokens in any block."""
         return min(self.size, int(self.lengths.max(initial=0)))

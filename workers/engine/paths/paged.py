@@ -34,9 +34,9 @@ class Paged(Packed):
 
     @torch.inference_mode()
     def reset(self, budget: Budget) -> None:
-        if budget != self._budget or not self._graphs:  # graphs are bound to the blocks' memory
+        if budget != self._budget or self.blocks.is_enlarged:  # otherwise their memory is used again
             self.blocks = BlockCache(budget)
-            if self._graphs:
+            if self._graphs:  # they are bound to that memory
                 self._graphs.clear()
         self.blocks.clear()
         super().reset(budget)
