@@ -107,6 +107,7 @@ def _speed(folder: str, works: Sequence[Work], options: argparse.Namespace) -> b
             instances = max(1, round(work.instances * options.scale))
             requests = [request for shard in shards(work, folder, options.data, instances) for request in shard]
             ours, theirs, size = _turns(evalq, lm_eval, work, requests, options)
+            options.batch_sizes[work] = size  # for the memory table
             same, ratio = agreement(ours.answers, theirs.answers), theirs.seconds / ours.seconds
             agreed &= same == len(theirs.answers)
             timings = f"{theirs.seconds:.1f} s", size, f"{ours.seconds:.2f} s", f"{ratio:.2f}×"
@@ -155,7 +156,7 @@ def main() -> int:
     parser.add_argument("--data", type=Path, default=os.environ.get("EVALQ_DATA"), help="default: EVALQ_DATA")
     parser.add_argument("--cpu-seconds", action="store_true", help="time one thread's CPU, for a shared machine")
     options = parser.parse_args()
-    options.batch_sizes = dict(zip((WORK[name] for name in options.rows), cycle(options.batch_size), strict=False))
+    given = dict(zip((WORK[name] for name in options.rows), cycle(options.batch_size), strict=False))
     if options.cpu_seconds:
         torch.set_num_threads(1)
 
@@ -165,6 +166,7 @@ def main() -> int:
     try:
         for model in options.models:
             print(f"\n### {model}")
+            options.batch_sizes = dict(given)
             with tempfile.TemporaryDirectory() as scratch:
                 folder = hybrid(scratch) if model == HYBRID else folder_of(model)
                 if works := _works(model, options.rows):

@@ -84,7 +84,6 @@ def refill() -> None:
 
 
 def _prefill_mib(tokens: int) -> int:
-    torch.set_num_threads(1)
     engine = _tiny()
     before = peak_mib()
     engine.answer([Generate((" 2" * tokens,), (), 2)], window=engine.length)
@@ -93,7 +92,7 @@ def _prefill_mib(tokens: int) -> int:
 
 def long() -> None:
     print_header("tokens in the prompt", "peak memory beyond the model's")
-    for tokens in (1 << 15, 1 << 16):
+    for tokens in (1 << 15, 1 << 16, 1 << 17):
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             print_row(tokens, f"{pool.submit(_prefill_mib, tokens).result()} MiB")
 

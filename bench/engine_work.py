@@ -49,7 +49,7 @@ WORK = {
     "nq-shared": Work("Natural Questions, k = 32, shared", "nq", 32, 32, 18, (2, 8), 8, every=4),
     "wmt-shared": Work("WMT De→En, k = 8, shared", "wmt16_de_en", 8, 16, 5, (8, 16)),
     "table-shared": Work("A table (diabetes), k = 8, shared", "openml_cc18/diabetes", 8, 16, 8, (4, 16), every=2),
-    "gsm8k": Work("GSM8K, k = 5, shared", "gsm8k", 5, 32, 4, (8, 32), new_tokens=256),
+    "gsm8k": Work("GSM8K, k = 5, shared", "gsm8k", 5, 32, 4, (32,), new_tokens=256),
     "mmlu": Work(
         "MMLU, k = 5, harness, one subject", "mmlu", 5, 100, 10, (1, 4), 16, "harness", every=5, one_subject=True
     ),
