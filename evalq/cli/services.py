@@ -34,7 +34,7 @@ def worker(
 ) -> None:
     """Run one worker on each GPU, and restart any that dies. SIGTERM hands their shards back at once."""
     from evalq.operations.services import work
-    from evalq.workers.runtime.logs import log_to_stderr
+    from evalq.workers.logs import log_to_stderr
 
     log_to_stderr()
     queues = [name for names in queue or ["default"] for name in names.split(",")]

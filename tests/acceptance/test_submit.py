@@ -77,6 +77,8 @@ def test_a_dry_run_foretells_the_tokens_and_a_broken_model_fails_alone(real_user
     assert "cannot be loaded" in broken["error"]
     assert (planned["key"], planned["prompt_tokens"]) == (done["key"], done["cost"]["prompt_tokens"])
     assert planned["computed_tokens"] == pytest.approx(done["cost"]["computed_tokens"], rel=0.05)
+    logs = "".join(file.read_text() for file in (user.home / "logs").iterdir())
+    assert "The model takes the packed path, decoding in blocks." in logs
 
 
 def test_work_is_reused_by_content_and_mlflow_follows_the_ledger(user):

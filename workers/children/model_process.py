@@ -14,6 +14,7 @@ from evalq.workers.children import spinning
 from evalq.workers.children.asking import Asker
 from evalq.workers.children.channel import Channel, Tell
 from evalq.workers.children.messages import AskJudge, AskModel, LoadModel, Progress, ReadAhead, Room
+from evalq.workers.logs import log_to_stderr
 
 
 def main(channel: Channel, setup: Setup) -> None:
@@ -49,4 +50,5 @@ def main(channel: Channel, setup: Setup) -> None:
 
 
 if __name__ == "__main__":
+    log_to_stderr()
     main(Channel(), Setup(**json.loads(sys.argv[2])))

@@ -1,5 +1,6 @@
 """Answers requests, of one caller or of several threads together, and recovers if memory runs out."""
 
+import logging
 import threading
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from evalq.workers.engine.hardware import memory
 from evalq.workers.engine.loading.reader import RequestEncoder
 from evalq.workers.engine.paths.base import Budget, ForwardPath
 from evalq.workers.engine.tokenizing.rows import TokenRow
+
+_log = logging.getLogger(__name__)
 
 _NEXT_STREAM_SECONDS = 5  # how long decoding waits for a stream that `on_room` has announced
 
@@ -140,6 +143,7 @@ class Engine(RequestEncoder):
             for stream in served:
                 stream.error = error
         elif smaller := budget.halved():
+            _log.info("Memory ran out, so the shard goes on with half the budget: %s", smaller)
             return smaller
         else:
             other = ", or try --dtype bfloat16" if self._in_float32 else ""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from evalq import processes
 from evalq.settings import Settings
 from evalq.workers.gpus.devices import Device, DeviceLock
-from evalq.workers.runtime.logs import log_to_stderr
+from evalq.workers.logs import log_to_stderr
 
 HOST = Device("none", "host")
 """For a home's work that needs no device: scoring, and back ends that run elsewhere or on the CPU."""

@@ -8,7 +8,7 @@ from evalq import processes
 from evalq.errors import EvalqError, redact
 from evalq.settings import Settings
 from evalq.workers.children.child import Child
-from evalq.workers.runtime.logs import log_to_stderr
+from evalq.workers.logs import log_to_stderr
 
 
 def main(order: dict[str, Any]) -> int:
