@@ -53,9 +53,9 @@ bench: $(READY)
 	$(BIN)/python -m bench.busy
 	$(BIN)/python -m bench.commands --model distilbert/distilgpt2 --only smallest --runs 2
 
-# It installs nothing: torch, transformers and pytest are enough.
+# It installs nothing: torch, transformers, nvidia-ml-py and pytest are enough, unless MODEL is given.
 gpu-check:
-	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m bench.gpu_check
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m bench.gpu_check $(if $(MODEL),--model $(MODEL))
 
 FAULTS ?= 100
 SEEDS ?= 1 2
