@@ -79,7 +79,7 @@ def _run(model: Path, slots: int, setting: str, requests: Sequence[Generate]) ->
 def main() -> None:
     work = WORK["gsm8k"]
     parser = argparse.ArgumentParser(prog="python -m bench.engine_llama", description=__doc__)
-    parser.add_argument("--slots", nargs="+", type=int, default=[16, 32])
+    parser.add_argument("--slots", nargs="+", type=int, default=[4, 8, 16])
     parser.add_argument("--settings", nargs="+", choices=_SETTINGS, default=list(_SETTINGS))
     parser.add_argument("--instances", type=int, default=work.instances)
     parser.add_argument("--data", type=Path, default=os.environ.get("EVALQ_DATA"), help="default: EVALQ_DATA")
